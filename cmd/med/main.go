@@ -1,0 +1,80 @@
+// Med is a flight recorder and time-travel debugger for networks of OpenFlow switches and Linux
+// routers. Run "med help" for its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/internal/plain"
+)
+
+// An exitStatus, returned as an error, ends the program with that status and no message.
+type exitStatus int
+
+// The statuses besides 0 that scripts rely on.
+const (
+	exitFindings exitStatus = 1
+	exitError    exitStatus = 2
+	exitUnknown  exitStatus = 3
+)
+
+func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+
+// The groups that help lists commands in.
+const (
+	groupRecord  = "record"
+	groupAsk     = "ask"
+	groupRebuild = "rebuild"
+)
+
+// commands is filled by each command's file, so that a build tag can leave a command out.
+var commands []func() *cobra.Command
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "med",
+		Short: "A flight recorder and time-travel debugger for OpenFlow switches and Linux routers",
+		Long: `MED records a network, says what broke, when, for which packets and by which change,
+checks a change in every order the switches might apply it, and rebuilds any moment with
+real packets. Start with "med demo".
+
+Exit status: 0 nothing found, 1 findings or differences, 2 an error, 3 no finding but
+something unknown.`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddGroup(
+		&cobra.Group{ID: groupRecord, Title: "Record:"},
+		&cobra.Group{ID: groupAsk, Title: "Ask:"},
+		&cobra.Group{ID: groupRebuild, Title: "Rebuild and break:"},
+	)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+	})
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
+	return root
+}
+
+func main() {
+	// The first signal asks the command to end in good order; the second ends the process.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+
+	err := newRoot().ExecuteContext(ctx)
+	var status exitStatus
+	if err != nil && !errors.As(err, &status) {
+		fmt.Fprintln(os.Stderr, "med:", plain.Lines(err.Error()))
+		status = exitError
+	}
+	os.Exit(int(status))
+}
