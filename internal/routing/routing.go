@@ -77,6 +77,8 @@ type Route struct {
 	NexthopID uint32 `json:"nhid,omitempty"`
 	Hops      []Hop  `json:"hops,omitempty"`
 	Extra     string `json:"extra,omitempty"` // words that do not steer packets: "mtu 1400 pref medium"
+	// TableName is what the dump called the table, unless that was a number or the kernel's name.
+	TableName string `json:"table_name,omitempty"`
 }
 
 // A Hop is one way out of a route.
@@ -129,6 +131,9 @@ type Rule struct {
 	Goto   uint32     `json:"goto,omitempty"`
 	// MinPrefix rejects routes with a shorter prefix. It is suppress_prefixlength plus one.
 	MinPrefix int `json:"min_prefix,omitempty"`
+
+	TableName string `json:"table_name,omitempty"` // as in a Route
+	Extra     string `json:"extra,omitempty"`      // words that do not steer packets: "proto static"
 }
 
 // A RuleAction is as ip rule prints it. A lookup has none.
@@ -153,6 +158,9 @@ type Dump struct {
 	Nexthops   []Nexthop   `json:"nexthops,omitzero"`
 	Routes     []Route     `json:"routes,omitzero"`
 	Rules      []Rule      `json:"rules,omitzero"`
+	// SomeLinks says that the links were not listed: Links holds only those that other dumps
+	// describe, such as a VRF and its members, and any other may exist too.
+	SomeLinks bool `json:"some_links,omitempty"`
 }
 
 // An Op is what an Update does with its object.
@@ -166,6 +174,13 @@ const (
 	Delete  Op = "delete"
 )
 
+// The operations that only a typed Update has.
+const (
+	Add    Op = "add"    // refused if there is one with its key
+	Change Op = "change" // refused unless there is one with its key
+	Set    Op = "set"    // of a link: only Down counts
+)
+
 // An Update changes one object of a router. Exactly one of the pointers is set.
 type Update struct {
 	Op        Op         `json:"op"`
@@ -175,4 +190,9 @@ type Update struct {
 	Nexthop   *Nexthop   `json:"nexthop,omitempty"`
 	Route     *Route     `json:"route,omitempty"`
 	Rule      *Rule      `json:"rule,omitempty"`
+	// Typed says that the update is a command to ip, not a report from the kernel. It may leave out
+	// what the kernel works out, and may be refused. [Dump.Resolve] turns it into exact updates.
+	Typed bool `json:"typed,omitempty"`
+	// AnyPriority says that a typed rule gave no priority.
+	AnyPriority bool `json:"any_priority,omitempty"`
 }
