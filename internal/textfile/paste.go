@@ -1,0 +1,126 @@
+package textfile
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Unpaste undoes what mail, chat, web pages and terminals do to a command's output. It is Unquote,
+// and it also removes line numbers where every line has one. Lines keep their place in the file as
+// their Number, and their own indentation.
+func (f File) Unpaste() File {
+	f = f.Unquote()
+	if !numbered(f.Lines) {
+		return f
+	}
+	for i, line := range f.Lines {
+		_, f.Lines[i].Text = CutLineNumber(line.Text)
+	}
+	return f.Unquote()
+}
+
+// Unquote removes ">" quoting, colour codes, typographic spaces and quotes, and trailing space. It
+// leaves out blank lines, code fences, shell prompts with their commands, and "#" comment lines.
+func (f File) Unquote() File {
+	kept := make([]Line, 0, len(f.Lines))
+	for _, line := range f.Lines {
+		text := strings.TrimRight(cutQuoting(untypeset(line.Text)), " \t\f\x1a")
+		if !decoration(strings.TrimLeft(text, " \t")) {
+			kept = append(kept, Line{line.Number, text})
+		}
+	}
+	return File{f.Name, kept}
+}
+
+var (
+	colour = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
+	prompt = regexp.MustCompile(`^(\(\S+\) ?)?(\[[^\]]+\] ?|[^\s=]+@[^\s=]+( [^\s=]+)? ?|[^\s=]*)[$#%❯]( |$)|^(mininet|PS [^>]*)>`)
+	// The forms of cat -n, grep -n, numbered lists and code viewers.
+	lineNumber = regexp.MustCompile(`^\s*(\d{1,9})(\t| ?[|│] ?|[.)] |: ?| |$)`)
+)
+
+func untypeset(text string) string {
+	if printableASCII(text) {
+		return text
+	}
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.Is(unicode.Zs, r):
+			return ' '
+		case unicode.Is(unicode.Cf, r):
+			return -1
+		case r == '“' || r == '”':
+			return '"'
+		}
+		return r
+	}, colour.ReplaceAllString(text, ""))
+}
+
+func printableASCII(text string) bool {
+	for i := range len(text) {
+		if c := text[i]; c-' ' >= 0x60 && c != '\t' {
+			return false
+		}
+	}
+	return true
+}
+
+func cutQuoting(text string) string {
+	for {
+		rest, quoted := strings.CutPrefix(strings.TrimLeft(text, " "), ">")
+		if !quoted {
+			return text
+		}
+		text = strings.TrimPrefix(rest, " ")
+	}
+}
+
+func decoration(text string) bool {
+	if text == "" || text[0] == '#' || strings.HasPrefix(text, "```") || strings.HasPrefix(text, "~~~") {
+		return true
+	}
+	for _, sign := range [...]string{"$", "#", "%", "❯", "> "} {
+		if strings.Contains(text, sign) {
+			return prompt.MatchString(text)
+		}
+	}
+	return false
+}
+
+// CutLineNumber splits off what looks like a line number; number is -1 if there is none. It serves
+// formats whose own lines never start with a number.
+func CutLineNumber(text string) (number int, rest string) {
+	if start := strings.TrimLeft(text, " \t"); start == "" || start[0] < '0' || start[0] > '9' {
+		return -1, text
+	}
+	found := lineNumber.FindStringSubmatch(text)
+	if found == nil {
+		return -1, text
+	}
+	number, _ = strconv.Atoi(found[1]) // nine digits at most
+	return number, text[len(found[0]):]
+}
+
+// ownNumber matches lines of ip that start with a number of their own: a rule's priority, a link's
+// index, or the first group of an IPv6 address.
+var ownNumber = regexp.MustCompile(`^\s*\d+:(\s+(from|not) |\s+\S+(: <|\s+inet6? )|[0-9a-fA-F]{0,4}:[^\s])`)
+
+// numbered reports whether all lines start with rising line numbers.
+func numbered(lines []Line) bool {
+	last := -1
+	for _, line := range lines {
+		number, _ := CutLineNumber(line.Text)
+		if number <= last {
+			return false
+		}
+		last = number
+	}
+	for _, line := range lines {
+		if !ownNumber.MatchString(line.Text) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,118 @@
+// Package textfile is the one way that MED reads a file that people type, save or paste.
+package textfile
+
+import (
+	"bufio"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxSize is the most text, in bytes after decompression, that a file may hold.
+const MaxSize = 512 << 20
+
+// A File is a text file's lines, with the name that errors give it.
+type File struct {
+	Name  string
+	Lines []Line
+}
+
+// A Line has no line ending. Number counts from 1.
+type Line struct {
+	Number int
+	Text   string
+}
+
+// Read reads the file at path, as Decode does.
+func Read(path string) (File, error) {
+	in, err := os.Open(path)
+	if err != nil {
+		return File{}, err
+	}
+	defer func() { _ = in.Close() }()
+	return Decode(path, in)
+}
+
+// Decode reads text that may be gzipped. It is UTF-8, unless a byte order mark says UTF-16.
+func Decode(name string, r io.Reader) (File, error) {
+	text, err := decode(r, MaxSize)
+	if err != nil {
+		return File{}, &Error{File: name, Err: err}
+	}
+	return FromString(name, text), nil
+}
+
+func decode(r io.Reader, limit int64) (string, error) {
+	buffered := bufio.NewReader(r)
+	r = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(buffered)
+		if err != nil {
+			return "", fmt.Errorf("damaged gzip data: %w", err)
+		}
+		r = unzipped
+	}
+	r = transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
+	var text strings.Builder
+	size, err := io.Copy(&text, io.LimitReader(r, limit+1))
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return "", errors.New("the file is cut short")
+	case err != nil:
+		return "", err
+	case size > limit:
+		return "", fmt.Errorf("more than %d MiB of text, which is the limit", limit>>20)
+	case strings.IndexByte(text.String(), 0) >= 0:
+		return "", errors.New("not a text file: it holds NUL bytes (UTF-16 needs a byte order mark)")
+	}
+	return text.String(), nil
+}
+
+// FromString splits text into lines, which may end in LF, CRLF or CR.
+func FromString(name, text string) File {
+	lines := make([]Line, 0, strings.Count(text, "\n")+1)
+	for ended := range strings.Lines(text) {
+		for line := range strings.SplitSeq(strings.TrimRight(ended, "\r\n"), "\r") {
+			lines = append(lines, Line{len(lines) + 1, line})
+		}
+	}
+	return File{name, lines}
+}
+
+// Text returns the lines, each ended by LF.
+func (f File) Text() string {
+	var text strings.Builder
+	for _, line := range f.Lines {
+		text.WriteString(line.Text)
+		text.WriteByte('\n')
+	}
+	return text.String()
+}
+
+// Errorf returns an *Error at a line of f, or about all of f if line is 0.
+func (f File) Errorf(line int, format string, args ...any) error {
+	return &Error{f.Name, line, fmt.Errorf(format, args...)}
+}
+
+// An Error prints as "file:line: cause". Line is 0 if the cause is the file as a whole.
+type Error struct {
+	File string
+	Line int
+	Err  error
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %v", e.File, e.Err)
+	}
+	return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err)
+}
+
+func (e *Error) Unwrap() error { return e.Err }

@@ -1,0 +1,174 @@
+package textfile
+
+import (
+	"encoding"
+	"errors"
+	"io"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Located is a value of a YAML file with its line, for errors that are found after decoding.
+type Located[T any] struct {
+	Value T
+	Line  int // 0 if the file does not give the value
+}
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (l *Located[T]) UnmarshalYAML(node *yaml.Node) error {
+	l.Line = node.Line
+	return DecodeNode(node, &l.Value)
+}
+
+// DecodeYAML decodes f, which is YAML or JSON, into what the pointer into points to. The keys of a
+// struct may be in any letter case, with "-" or "_". An unknown or repeated key is an *Error with
+// its line. An empty file leaves the value as it is.
+func (f File) DecodeYAML(into any) error {
+	decoder := yaml.NewDecoder(strings.NewReader(strings.ReplaceAll(f.Text(), "\u00a0", " ")))
+	for seen := false; ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return f.locate(err)
+		case len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null":
+			continue
+		case seen:
+			return f.Errorf(document.Line, "a second YAML document starts here; join the two")
+		}
+		seen = true
+		if err := DecodeNode(document.Content[0], into); err != nil {
+			return f.locate(err)
+		}
+	}
+}
+
+// DecodeNode is the strict decoding of DecodeYAML, for a type's own UnmarshalYAML method. Such a
+// method reports a mistake as an *Error with only its Line and Err set.
+func DecodeNode(node *yaml.Node, into any) error {
+	if err := (shapes{}).check(node, reflect.TypeOf(into)); err != nil {
+		return err
+	}
+	return node.Decode(into)
+}
+
+var yamlMessage = regexp.MustCompile(`line (\d+): (.*)`)
+
+// locate turns the YAML library's errors into an *Error.
+func (f File) locate(err error) error {
+	if own, ok := errors.AsType[*Error](err); ok {
+		return &Error{f.Name, own.Line, own.Err}
+	}
+	found := yamlMessage.FindStringSubmatch(err.Error())
+	if found == nil {
+		return f.Errorf(0, "%s", strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	line, _ := strconv.Atoi(found[1])
+	if line >= 1 && line <= len(f.Lines) && strings.HasPrefix(strings.TrimLeft(f.Lines[line-1].Text, " "), "\t") {
+		return f.Errorf(line, "YAML is indented with spaces, not tabs")
+	}
+	return f.Errorf(line, "%s", found[2])
+}
+
+// shapes holds the nodes that were checked, so that aliases cannot multiply the work.
+type shapes map[shape]bool
+
+type shape struct {
+	node *yaml.Node
+	as   reflect.Type
+}
+
+var kindNames = map[yaml.Kind]string{yaml.MappingNode: "keys with values", yaml.SequenceNode: "a list", yaml.ScalarNode: "a single value"}
+
+// check compares a node with the type that it will be decoded into, and respells its keys.
+func (seen shapes) check(node *yaml.Node, t reflect.Type) error {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if node.Alias != nil {
+		node = node.Alias
+	}
+	if seen[shape{node, t}] || node.ShortTag() == "!!null" || decodesItself(t) {
+		return nil
+	}
+	seen[shape{node, t}] = true
+	if want := kindOf(t); node.Kind != want {
+		return File{}.Errorf(node.Line, "expected %s here, found %s", kindNames[want], kindNames[node.Kind])
+	}
+	if t.Kind() == reflect.Struct {
+		return seen.checkKeys(node, t)
+	}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && (i%2 == 0 || node.Content[i-1].ShortTag() == "!!merge") {
+			continue
+		}
+		if err := seen.check(child, t.Elem()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func decodesItself(t reflect.Type) bool {
+	pointer := reflect.PointerTo(t)
+	return t.Kind() == reflect.Interface || t == reflect.TypeFor[yaml.Node]() ||
+		pointer.Implements(reflect.TypeFor[yaml.Unmarshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+func kindOf(t reflect.Type) yaml.Kind {
+	switch t.Kind() {
+	case reflect.Struct, reflect.Map:
+		return yaml.MappingNode
+	case reflect.Slice, reflect.Array:
+		return yaml.SequenceNode
+	default:
+		return yaml.ScalarNode
+	}
+}
+
+func (seen shapes) checkKeys(node *yaml.Node, t reflect.Type) error {
+	fields := keysOf(t)
+	names := slices.Sorted(maps.Keys(fields))
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, valueType := pair[0], t
+		if key.ShortTag() != "!!merge" {
+			i := slices.IndexFunc(names, func(name string) bool { return foldKey(name) == foldKey(key.Value) })
+			if i < 0 {
+				return File{}.Errorf(key.Line, "unknown key %q (the keys here are %s)%s", key.Value, strings.Join(names, ", "), Suggest(key.Value, names))
+			}
+			key.Value, valueType = names[i], fields[names[i]]
+		}
+		if err := seen.check(pair[1], valueType); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func foldKey(key string) string { return strings.ReplaceAll(strings.ToLower(key), "-", "_") }
+
+// keysOf returns the type of each key of a struct, by the YAML library's rules.
+func keysOf(t reflect.Type) map[string]reflect.Type {
+	keys := map[string]reflect.Type{}
+	for field := range t.Fields() {
+		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		switch {
+		case strings.Contains(options, "inline") && field.Type.Kind() == reflect.Struct:
+			maps.Copy(keys, keysOf(field.Type))
+		case name == "-" || !field.IsExported():
+		case name == "":
+			keys[strings.ToLower(field.Name)] = field.Type
+		default:
+			keys[name] = field.Type
+		}
+	}
+	return keys
+}
