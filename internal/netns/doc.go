@@ -1,0 +1,2 @@
+// Package netns makes and enters Linux network namespaces. On other systems it is empty.
+package netns

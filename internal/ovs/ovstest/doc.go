@@ -1,0 +1,2 @@
+// Package ovstest gives a test an Open vSwitch of its own. On systems other than Linux it is empty.
+package ovstest
