@@ -1,0 +1,102 @@
+package bdd
+
+import (
+	"errors"
+	"math/bits"
+	"math/rand/v2"
+	"testing"
+)
+
+// A truth table over six variables: bit i says whether the string i is in the set.
+const variables = 6
+
+func onesOf(str int) (ones []Var) {
+	for v := range variables {
+		if str>>(variables-1-v)&1 != 0 {
+			ones = append(ones, Var(v))
+		}
+	}
+	return ones
+}
+
+func fromTable(s *Space, table uint64) Set {
+	set := Empty
+	for str := range 1 << variables {
+		if table>>str&1 != 0 {
+			set = s.Or(set, s.Word(0, uint64(str)<<(64-variables), (1<<variables-1)<<(64-variables), Full))
+		}
+	}
+	return set
+}
+
+func given(table uint64, v Var, value bool) (result uint64) {
+	bit := 1 << (variables - 1 - v)
+	for str := range 1 << variables {
+		source := str &^ bit
+		if value {
+			source |= bit
+		}
+		result |= table >> source & 1 << str
+	}
+	return result
+}
+
+func TestOperationsAgreeWithTruthTables(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	s := NewSpace(MaxNodes)
+	for range 500 {
+		x, y := random.Uint64()&random.Uint64()&random.Uint64(), random.Uint64()&random.Uint64()
+		a, b := fromTable(s, x), fromTable(s, y)
+		from := Var(random.IntN(variables))
+		to := from + Var(random.IntN(variables-int(from))) + 1
+		forgotten, sometimes, always := x, x, ^x
+		for v := from; v < variables; v++ {
+			if v < to {
+				forgotten = given(forgotten, v, false) | given(forgotten, v, true)
+			}
+			sometimes = given(sometimes, v, false) | given(sometimes, v, true)
+			always = given(always, v, false) & given(always, v, true)
+		}
+		other := NewSpace(MaxNodes)
+		for name, pair := range map[string][2]Set{
+			"And":       {s.And(a, b), fromTable(s, x&y)},
+			"Or":        {s.Or(a, b), fromTable(s, x|y)},
+			"Minus":     {s.Minus(a, b), fromTable(s, x&^y)},
+			"Forget":    {s.Forget(a, from, to), fromTable(s, forgotten)},
+			"Sometimes": {s.Sometimes(a, from), fromTable(s, sometimes)},
+			"Always":    {s.Always(s.Not(a), from), fromTable(s, always)},
+			"Given":     {s.Given(a, from, true), fromTable(s, given(x, from, true))},
+			"Copier":    {other.Copier(s)(a), fromTable(other, x)},
+		} {
+			if pair[0] != pair[1] {
+				t.Fatalf("%s is wrong for %#x, %#x and variables [%d, %d)", name, x, y, from, to)
+			}
+		}
+		if s.Meets(a, b) != (x&y != 0) {
+			t.Fatalf("Meets is wrong for %#x and %#x", x, y)
+		}
+		if str := random.IntN(1 << variables); s.Holds(a, onesOf(str)) != (x>>str&1 != 0) {
+			t.Fatalf("Holds is wrong for %#x and %d", x, str)
+		}
+		if x != 0 && !s.Holds(fromTable(s, 1<<bits.TrailingZeros64(x)), s.Least(a)) {
+			t.Fatalf("Least is wrong for %#x", x)
+		}
+	}
+}
+
+func TestAFullSpaceRefusesAndStaysUsable(t *testing.T) {
+	s := NewSpace(1000)
+	kept := s.Word(0, 5, 7, Full)
+	err := Guard(func() {
+		set := Empty
+		for v := range Var(32) {
+			set = s.Or(set, s.Literal(v, true, s.Literal(v+32, true, Full)))
+		}
+	})
+	if !errors.Is(err, ErrTooLarge) {
+		t.Fatalf("a set of 2^32 nodes gave %v", err)
+	}
+	if s.Word(0, 5, 7, Full) != kept {
+		t.Error("an earlier set changed")
+	}
+}
