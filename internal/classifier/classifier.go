@@ -76,6 +76,34 @@ func (x *Index[T]) Exactly(m flow.Match) iter.Seq[T] {
 	}
 }
 
+// All yields every item. The index must not change meanwhile.
+func (x *Index[T]) All() iter.Seq[T] {
+	return func(yield func(T) bool) { x.root.all(yield) }
+}
+
+func (n *node[T]) all(yield func(T) bool) bool {
+	if b := n.branches; b != nil {
+		return b[0].all(yield) && b[1].all(yield) && b[free].all(yield)
+	}
+	for i := range n.entries {
+		if !yield(n.entries[i].item) {
+			return false
+		}
+	}
+	return true
+}
+
+// Clone returns an index of the same items that can be changed without changing x.
+func (x *Index[T]) Clone() Index[T] { return Index[T]{x.root.clone(), x.size} }
+
+func (n *node[T]) clone() node[T] {
+	c := node[T]{word: n.word, bit: n.bit, entries: slices.Clone(n.entries)}
+	if b := n.branches; b != nil {
+		c.branches = &[3]node[T]{b[0].clone(), b[1].clone(), b[free].clone()}
+	}
+	return c
+}
+
 // AppendMeeting appends the items that some header can meet which agrees with value outside the
 // bits of unknown.
 func (x *Index[T]) AppendMeeting(items []T, value, unknown *flow.Header) []T {

@@ -17,6 +17,8 @@ import (
 type Network struct {
 	Nodes []*Node // each at its Index
 	Hosts []*Host
+
+	programs *programs
 }
 
 // A Node is a switch or a router: exactly one of Switch and Router is set.
@@ -31,6 +33,11 @@ type Node struct {
 	Wires  map[uint32]*Wire
 	Switch *Switch
 	Router *Router
+	// KnownFrom is the event that first tells the rules of a node that was first seen mid-stream:
+	// checks of it begin there. It is zero for other nodes, and where no event does.
+	KnownFrom uint64
+
+	network *Network
 }
 
 // Status is how much is known of a node.
@@ -41,6 +48,8 @@ type Status struct {
 	Unknown string
 	// PortsListed says that Ports is complete, so that any other port is missing.
 	PortsListed bool
+	// AddressesListed says that a router's addresses were dumped, and not worked out from its routes.
+	AddressesListed bool
 	// MissToController says where a table miss goes by default: OpenFlow before 1.3 asks the controller.
 	MissToController bool
 	Origin           Origin
@@ -85,8 +94,8 @@ type Origin struct {
 
 // A Change swaps one object of a node for another. Old and New have one type: *Rule, *Group,
 // *flow.Meter, *Port, *Wire, *Status, *SwitchConfig, *Route, *routing.Link, *routing.Address,
-// *routing.Neighbour, *routing.Nexthop or *Policy. Old is untyped nil for an addition, and New for
-// a removal.
+// *routing.Neighbour, *routing.Nexthop, *Policy or *Host. Old is untyped nil for an addition, and
+// New for a removal.
 type Change struct {
 	Node     *Node
 	Old, New any

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/med/med/internal/classifier"
 	"github.com/med/med/internal/flow"
@@ -25,6 +26,10 @@ type SwitchConfig struct {
 	PortNames  map[uint32]string // names that rules use for ports that were never listed
 	// GroupsUnknown says that flows were dumped without groups, so a group not held may exist.
 	GroupsUnknown bool
+	// MetersUnknown says the same of meters.
+	MetersUnknown bool
+	// FailMode is "secure" or "standalone", where that is known.
+	FailMode string
 }
 
 // A Table is a flow table.
@@ -39,9 +44,20 @@ type Rule struct {
 	flow.Rule
 	// Program is equal for two rules of a network exactly when their actions are.
 	Program uint32
-	Origin  Origin
+	// Older says that the switch may have held the rule since before Origin, which only modified
+	// or reported it.
+	Older  bool
+	Origin Origin
+	Expiry *Expiry // nil for a rule without timeouts
 	// Uncertain says why the rule may be gone. It is empty for a rule that surely stands.
 	Uncertain string
+}
+
+// An Expiry says when a rule's timeouts act. A zero time is never.
+type Expiry struct {
+	Doubt  time.Time // from then on the rule may be gone
+	Hard   time.Time // from then on it is gone
+	Origin Origin    // what set the timeouts
 }
 
 // A Group is a group that a switch holds.
