@@ -29,6 +29,9 @@ type Link struct {
 	PeerIndex int    `json:"peer_index,omitempty"` // a veth's other end, in that end's namespace
 	BondMode  string `json:"bond_mode,omitempty"`
 	Backup    bool   `json:"backup,omitempty"` // a bond's member that carries no traffic
+
+	PeerName      string `json:"peer_name,omitempty"`      // a veth's other end, if it is in this namespace
+	PeerNamespace string `json:"peer_namespace,omitempty"` // where the other end is, if ip gave a name
 }
 
 // An Address is one of the router's own.
@@ -107,7 +110,8 @@ type Member struct {
 	Weight int    `json:"weight"`
 }
 
-// A Rule is an entry of ip rule. A zero selector selects every packet.
+// A Rule is an entry of ip rule. A zero selector selects every packet. From and To may have bits set
+// past their length, which do not count.
 type Rule struct {
 	IPv6     bool   `json:"ipv6,omitempty"`
 	Priority uint32 `json:"priority"`
@@ -196,3 +200,12 @@ type Update struct {
 	// AnyPriority says that a typed rule gave no priority.
 	AnyPriority bool `json:"any_priority,omitempty"`
 }
+
+type routeKey struct {
+	table     uint32
+	dst, from netip.Prefix
+	tos       uint8
+	metric    uint32
+}
+
+func (r *Route) key() routeKey { return routeKey{r.Table, r.Dst, r.From, r.TOS, r.Metric} }
