@@ -1,0 +1,80 @@
+package tracefile
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// Errors that say why a file cannot be used.
+var (
+	ErrNotTrace  = errors.New("not a MED trace")
+	ErrDamaged   = errors.New("the trace is damaged")
+	ErrNewer     = errors.New("the trace is from a newer release of MED")
+	ErrRecording = errors.New("another process is recording this trace")
+
+	errLocked = errors.New("another process holds the file's lock and does not answer")
+)
+
+const (
+	pageSize = 4096 // on every machine, so that a trace is the same everywhere
+	// lockPatience is how long to wait for a process that holds the lock without serving the file.
+	lockPatience = 10 * time.Second
+)
+
+// openBolt opens a bbolt file, or fails at once with errLocked. Many readers or one writer can
+// have it open.
+func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
+	var file *os.File
+	options := &bbolt.Options{
+		ReadOnly: readOnly,
+		PageSize: pageSize,
+		Timeout:  time.Nanosecond,
+		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, flag, mode)
+			return file, err
+		},
+	}
+	err = guard(func() (err error) {
+		db, err = bbolt.Open(path, 0o600, options)
+		return err
+	})
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, errLocked
+	case errors.Is(err, ErrDamaged):
+		_ = file.Close() // bbolt panicked with the file open and locked
+	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum),
+		errors.Is(err, bolterrors.ErrVersionMismatch):
+		return nil, damaged("both of its first pages are unreadable")
+	}
+	return db, withoutPath(err)
+}
+
+// whileLocked repeats try for as long as it fails with errLocked, within reason.
+func whileLocked(try func() error) error {
+	deadline := time.Now().Add(lockPatience)
+	for {
+		if err := try(); !errors.Is(err, errLocked) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+}
+
+// guard turns a panic into an error. bbolt panics at what it does not expect, and faults when the
+// file that it has mapped is cut short or its disk fails.
+func guard(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		}
+	}()
+	return use()
+}
