@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/ofctl"
 	"github.com/med/med/internal/payload"
 )
 
@@ -36,7 +37,7 @@ func (n *Node) Load(d *SwitchDump, origin Origin) []Change {
 	e.loadPorts(d.Ports, d.Interfaces)
 	if d.Groups != nil {
 		loadByKey(&e.edit, e.Groups, d.Groups, func(g *flow.Group) (uint32, *Group) { return g.ID, &Group{*g, origin} },
-			func(a, b *Group) bool { return SameGroup(&a.Group, &b.Group) })
+			func(a, b *Group) bool { return ofctl.GroupKey(&a.Group) == ofctl.GroupKey(&b.Group) })
 		e.configure(func(c *SwitchConfig) { c.GroupsUnknown = false })
 	}
 	if d.Meters != nil {
@@ -195,14 +196,5 @@ func SelectsEverything(m *flow.FlowMod) bool {
 // some versions' dumps leave out.
 func SameRule(a, b *flow.Rule) bool {
 	return a.Table == b.Table && a.Priority == b.Priority && a.Cookie == b.Cookie && a.IdleTimeout == b.IdleTimeout &&
-		a.HardTimeout == b.HardTimeout && a.Match.Equal(b.Match) && SameActions(a.Actions, b.Actions)
-}
-
-// SameGroup reports whether two groups are the same but for spelling and the ids of their buckets.
-func SameGroup(a, b *flow.Group) bool {
-	return a.ID == b.ID && a.Type == b.Type && a.SelectionMethod == b.SelectionMethod && a.SelectionParam == b.SelectionParam &&
-		slices.Equal(a.SelectionFields, b.SelectionFields) && slices.EqualFunc(a.Buckets, b.Buckets, func(x, y flow.Bucket) bool {
-		return (x.Weight == y.Weight || a.Type != flow.GroupTypeSelect) && x.WatchPort == y.WatchPort &&
-			x.WatchGroup == y.WatchGroup && SameActions(x.Actions, y.Actions)
-	})
+		a.HardTimeout == b.HardTimeout && a.Match.Equal(b.Match) && sameActions(a.Match, a.Actions, b.Actions)
 }

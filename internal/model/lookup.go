@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/med/med/internal/flow"
-	"github.com/med/med/network"
 )
 
 // Node finds a node by its name, by its datapath id (in hex, or else in decimal), or by a name that
@@ -141,23 +140,4 @@ func (r *Router) PortNumber(name string) uint32 {
 		r.PortNumbers[name] = uint32(len(r.PortNames))
 	}
 	return r.PortNumbers[name]
-}
-
-// Endpoint returns the end in the public packages' words.
-func (e End) Endpoint() network.Endpoint {
-	return network.Endpoint{Node: e.Node.Name, Port: e.Node.PortID(e.Port)}
-}
-
-func (e End) String() string { return e.Endpoint().String() }
-
-// Describe returns the node in the public packages' words.
-func (n *Node) Describe() network.Node {
-	d := network.Node{Name: n.Name, Kind: network.Router, Machine: n.Machine}
-	if n.Switch != nil {
-		d.Kind = network.Switch
-		if id := n.Switch.DatapathID; id != 0 {
-			d.DatapathID = fmt.Sprintf("%016x", id)
-		}
-	}
-	return d
 }

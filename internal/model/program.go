@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/ofctl"
 )
 
 // programs numbers the distinct lists of actions in a network and its clones.
@@ -26,7 +27,7 @@ func newPrograms() *programs {
 func (p *programs) intern(actions []flow.Action) (uint32, []flow.Action) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.key = appendKey(p.key[:0], actions, true)
+	p.key = appendKey(p.key[:0], actions)
 	number, ok := p.numbers[string(p.key)]
 	if !ok {
 		number = uint32(len(p.actions))
@@ -44,19 +45,16 @@ func (w *Network) Programs() int {
 	return len(w.programs.actions)
 }
 
-// SameActions reports whether two lists of actions are the same but for spelling, which differs
-// between OpenFlow versions and so between a flow-mod and a dump.
-func SameActions(a, b []flow.Action) bool {
+// sameActions reports whether two lists of actions do the same to the packets of m. Spelling
+// differs between OpenFlow versions, and so between a flow-mod and a dump.
+func sameActions(m flow.Match, a, b []flow.Action) bool {
 	var keyA, keyB [128]byte
-	return bytes.Equal(appendKey(keyA[:0], a, false), appendKey(keyB[:0], b, false))
+	return bytes.Equal(appendKey(keyA[:0], a), appendKey(keyB[:0], b)) || ofctl.ActionsKey(m, a) == ofctl.ActionsKey(m, b)
 }
 
 // appendKey appends bytes that identify a list of actions. The common ones avoid fmt for speed.
-func appendKey(key []byte, actions []flow.Action, spelling bool) []byte {
+func appendKey(key []byte, actions []flow.Action) []byte {
 	for _, action := range actions {
-		if !spelling {
-			action = respell(action)
-		}
 		switch a := action.(type) {
 		case flow.Output:
 			key = appendNumbers(key, 1, uint64(a.Port), uint64(a.MaxLen))
@@ -77,11 +75,11 @@ func appendKey(key []byte, actions []flow.Action, spelling bool) []byte {
 				key = append(key, 7)
 			}
 		case flow.Clone:
-			key = append(appendKey(append(key, 8), a.Actions, spelling), 0)
+			key = append(appendKey(append(key, 8), a.Actions), 0)
 		case flow.WriteActions:
-			key = append(appendKey(append(key, 9), a.Actions, spelling), 0)
+			key = append(appendKey(append(key, 9), a.Actions), 0)
 		case flow.CT:
-			key = append(appendKey(append(key, 10), a.Actions, spelling), 0)
+			key = append(appendKey(append(key, 10), a.Actions), 0)
 			a.Actions = nil
 			key = fmt.Appendf(key, "%v", a)
 		case flow.Opaque:
@@ -100,31 +98,3 @@ func appendNumbers(key []byte, tag byte, numbers ...uint64) []byte {
 	}
 	return key
 }
-
-// respell returns the one spelling that stands for all of an action's.
-func respell(action flow.Action) flow.Action {
-	switch a := action.(type) {
-	case flow.Output:
-		if a.Port != flow.PortController {
-			a.MaxLen = 0
-		}
-		return a
-	case flow.Controller:
-		if a.ID == 0 && a.Reason == reasonAction && len(a.Userdata) == 0 && !a.Pause && a.Meter == 0 {
-			return flow.Output{Port: flow.PortController, MaxLen: a.MaxLen}
-		}
-	case flow.SetField:
-		a.Spelling = flow.AsSetField
-		a.Mask = a.Mask.And(flow.Ones(a.Field.Span().Bits))
-		a.Value = a.Value.And(a.Mask)
-		return a
-	case flow.DecTTL:
-		if len(a.Controllers) == 1 && a.Controllers[0] == 0 {
-			return flow.DecTTL{}
-		}
-	}
-	return action
-}
-
-// reasonAction is OFPR_ACTION, the reason that a plain output to the controller gives.
-const reasonAction = 1
