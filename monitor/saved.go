@@ -3,9 +3,17 @@ package monitor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"regexp"
 	"time"
 
+	"github.com/med/med/monitor/internal/capture"
+	"github.com/med/med/monitor/internal/dumps"
+	"github.com/med/med/monitor/internal/merge"
 	"github.com/med/med/traces"
 )
 
@@ -38,7 +46,97 @@ type Saved struct {
 // Open reads each capture through once. Meanwhile it calls progress, if that is not nil, with the
 // bytes read so far and their total, and it ends early if ctx does.
 func Open(ctx context.Context, progress func(done, total int64), inputs ...Input) (*Saved, error) {
-	return nil, errors.ErrUnsupported
+	if progress == nil {
+		progress = func(int64, int64) {}
+	}
+	s := &Saved{}
+	parts, err := s.openParts(ctx, progress, inputs)
+	switch {
+	case err != nil:
+	case len(parts) == 1 && parts[0].Shift == 0:
+		s.Source = parts[0].Source
+	default:
+		s.Source, err = merge.New(ctx, parts)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Saved) openParts(ctx context.Context, progress func(done, total int64), inputs []Input) ([]merge.Part, error) {
+	var (
+		parts []merge.Part
+		files []capture.File
+	)
+	for _, input := range inputs {
+		part, isCapture, err := s.openPart(input)
+		switch {
+		case err != nil:
+			return nil, err
+		case !part.Snapshot && !input.At.IsZero():
+			return nil, fmt.Errorf("%s has times of its own, so it takes an offset and not a date", input.Path)
+		case isCapture:
+			files = append(files, capture.File{Path: input.Path, Offset: input.Offset})
+		default:
+			parts = append(parts, part)
+		}
+	}
+	captures, warnings, err := capture.Open(ctx, files, progress)
+	s.Warnings = append(s.Warnings, warnings...)
+	for _, c := range captures {
+		parts = append(parts, merge.Part{Source: c, Path: c.First().Path, Clock: c.First().Offset})
+	}
+	if err == nil && len(parts) == 0 {
+		err = errors.New("there is nothing to open")
+	}
+	return parts, err
+}
+
+// openPart opens a trace or dumps. It only recognizes a capture, as those are opened together.
+func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err error) {
+	part = merge.Part{Path: input.Path, Shift: input.Offset, Clock: input.Offset}
+	info, err := os.Stat(input.Path)
+	if err != nil {
+		return part, false, err
+	}
+	if info.Mode().IsRegular() {
+		if capture.Recognize(input.Path) {
+			return part, true, nil
+		}
+		trace, err := traces.Open(input.Path)
+		if err == nil {
+			part.Source, s.closers = trace, append(s.closers, trace)
+			return part, false, nil
+		}
+		if !errors.Is(err, traces.ErrNotTrace) || filepath.Ext(input.Path) == ".med" {
+			return part, false, err
+		}
+	}
+	if !info.IsDir() && captureName.MatchString(input.Path) {
+		return part, false, fmt.Errorf("%s: %w, plain or gzipped, in a regular file", input.Path, capture.ErrNotCapture)
+	}
+	events, warnings, err := dumps.Read(input.Path, input.At)
+	part.Source, part.Snapshot = snapshot(events), true
+	s.Warnings = append(s.Warnings, warnings...)
+	return part, false, err
+}
+
+// captureName matches the name of a file that was meant to be a capture, so that its error says
+// why it is none.
+var captureName = regexp.MustCompile(`(?i)\.(pcap(ng)?\d*|cap)(\.\w+)?$`)
+
+// A snapshot is events that are numbered from 1.
+type snapshot []traces.Event
+
+func (s snapshot) Events(after uint64) iter.Seq2[traces.Event, error] {
+	return func(yield func(traces.Event, error) bool) {
+		for _, event := range s[min(after, uint64(len(s))):] {
+			if !yield(event, nil) {
+				return
+			}
+		}
+	}
 }
 
 // Close releases the inputs. A second call does nothing.
