@@ -52,14 +52,18 @@ func (f *sourceFlags) register(cmd *cobra.Command) {
 func (f *sourceFlags) open(cmd *cobra.Command, path string) (*ops.Source, error) {
 	bar := newProgress(cmd)
 	defer bar.clear()
-	return ops.Open(cmd.Context(), path, ops.OpenOptions{
+	return ops.Open(cmd.Context(), path, f.options(cmd, bar))
+}
+
+func (f *sourceFlags) options(cmd *cobra.Command, bar *progress) ops.OpenOptions {
+	return ops.OpenOptions{
 		Topology: f.topology,
 		Progress: bar.report,
 		Warn: func(message string) {
 			bar.clear()
 			warn(cmd, "%s", message)
 		},
-	})
+	}
 }
 
 // timeFlags are --at, --since and --until. A flag that was not given is "".

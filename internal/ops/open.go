@@ -9,6 +9,7 @@ import (
 	"github.com/med/med/internal/playback"
 	"github.com/med/med/internal/topofile"
 	"github.com/med/med/monitor"
+	"github.com/med/med/network"
 	"github.com/med/med/replay"
 )
 
@@ -34,28 +35,46 @@ type Source struct {
 
 // Open opens any saved source. The caller closes it.
 func Open(ctx context.Context, path string, options OpenOptions) (*Source, error) {
-	settings := playback.Options{Progress: options.task("replaying")}
-	if options.Topology != "" {
-		var err error
-		if settings.Topology, err = topofile.Read(options.Topology); err != nil {
-			return nil, err
-		}
-	}
-	saved, err := monitor.Open(ctx, options.task("reading"), monitor.Input{Path: path})
+	topology, err := options.readTopology()
 	if err != nil {
 		return nil, err
 	}
-	if options.Warn != nil {
+	saved, err := options.openSaved(ctx, monitor.Input{Path: path})
+	if err != nil {
+		return nil, err
+	}
+	source, err := options.play(ctx, path, saved, topology)
+	if err != nil {
+		return nil, errors.Join(err, saved.Close())
+	}
+	return source, nil
+}
+
+func (o OpenOptions) readTopology() (network.Topology, error) {
+	if o.Topology == "" {
+		return network.Topology{}, nil
+	}
+	return topofile.Read(o.Topology)
+}
+
+func (o OpenOptions) openSaved(ctx context.Context, inputs ...monitor.Input) (*monitor.Saved, error) {
+	saved, err := monitor.Open(ctx, o.task("reading"), inputs...)
+	if err == nil && o.Warn != nil {
 		for _, warning := range saved.Warnings {
-			options.Warn(warning)
+			o.Warn(warning)
 		}
 	}
-	recording, err := playback.Open(ctx, saved.Source, settings)
+	return saved, err
+}
+
+// play surveys what was opened at path.
+func (o OpenOptions) play(ctx context.Context, path string, saved *monitor.Saved, topology network.Topology) (*Source, error) {
+	recording, err := playback.Open(ctx, saved.Source, playback.Options{Topology: topology, Progress: o.task("replaying")})
 	if err != nil {
 		if _, ok := errors.AsType[*playback.TopologyError](err); ok {
-			path = options.Topology
+			path = o.Topology
 		}
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), saved.Close())
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return &Source{playback.Publish(recording).(*replay.Recording), path, recording, saved}, nil
 }

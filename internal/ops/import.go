@@ -1,0 +1,242 @@
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/med/med/internal/playback"
+	"github.com/med/med/internal/tracefile"
+	"github.com/med/med/monitor"
+	"github.com/med/med/network"
+	"github.com/med/med/replay"
+	"github.com/med/med/traces"
+)
+
+// ErrExists says that Import would have replaced a file.
+var ErrExists = errors.New("exists already")
+
+// ImportOptions adjust Import. Each may be left zero.
+type ImportOptions struct {
+	OpenOptions
+	// Replace allows the output to take the place of a file that exists.
+	Replace bool
+	// Cut chooses the part of the merged inputs to keep. A zero Moment leaves that end whole.
+	Cut func(whole *Source) (since, until replay.Moment, err error)
+}
+
+// Import writes the inputs, merged by time, as a trace with checkpoints, and returns its extent.
+// The file appears whole or not at all.
+func Import(ctx context.Context, output string, inputs []monitor.Input, options ImportOptions) (span traces.Span, err error) {
+	if err := checkOutput(output, options.Replace); err != nil {
+		return span, err
+	}
+	topology, err := options.readTopology()
+	if err != nil {
+		return span, err
+	}
+	saved, err := options.openSaved(ctx, inputs...)
+	if err != nil {
+		return span, err
+	}
+	defer func() { err = errors.Join(err, saved.Close()) }()
+
+	events := saved.Events(0)
+	if options.Cut != nil || options.Topology != "" {
+		whole, err := options.play(ctx, inputs[0].Path, saved, topology)
+		if err != nil {
+			return span, err
+		}
+		if events, err = options.choose(ctx, whole, topology); err != nil {
+			return span, err
+		}
+	}
+	err = writeAtomically(output, options.Replace, func(path string) error {
+		span, err = writeTrace(ctx, path, events, options.task("writing"))
+		return err
+	})
+	return span, err
+}
+
+func checkOutput(path string, replace bool) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		_, err = os.Stat(filepath.Dir(path))
+		return err
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink:
+		return fmt.Errorf("%s is not a regular file, so a trace cannot take its place", path)
+	case !replace:
+		return fmt.Errorf("%s %w", path, ErrExists)
+	}
+	return nil
+}
+
+// choose returns the events between the cuts. They open with the state at the first cut and with
+// the topology, so that they stand on their own.
+func (o ImportOptions) choose(ctx context.Context, whole *Source, topology network.Topology) (_ iter.Seq2[traces.Event, error], err error) {
+	var since, until replay.Moment
+	if o.Cut != nil {
+		if since, until, err = o.Cut(whole); err != nil {
+			return nil, err
+		}
+	}
+	c := cut{source: whole.Playback.Source, until: playback.Moment(until)}
+	start := whole.Start()
+	if from := playback.Moment(since); !from.IsZero() && (from.Event != 0 || from.Time.After(start)) {
+		player, err := whole.Playback.Seek(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		if c.opening, err = player.Rebuild(); err != nil {
+			return nil, err
+		}
+		c.after, start = player.Moment().Event, player.Moment().Time
+	}
+	if o.Topology != "" {
+		data, err := json.Marshal(topology)
+		if err != nil {
+			return nil, err
+		}
+		c.opening = slices.Insert(c.opening, 0, traces.Event{Time: start, Source: o.Topology, Kind: traces.Wiring, Data: data})
+	}
+	return c.events, nil
+}
+
+// A cut is the part of a source from after one event up to a moment, which may be zero.
+type cut struct {
+	source  traces.Source
+	opening []traces.Event
+	after   uint64
+	until   playback.Moment
+}
+
+func (c *cut) events(yield func(traces.Event, error) bool) {
+	for _, event := range c.opening {
+		if !yield(event, nil) {
+			return
+		}
+	}
+	for event, err := range c.source.Events(c.after) {
+		if err == nil && !c.until.IsZero() && !c.until.Includes(&event) {
+			// A trace ends with its last event, and a rule may expire between that and the cut.
+			if c.until.Event == 0 {
+				yield(traces.Event{Time: c.until.Time, Source: "cut", Kind: traces.Wiring, Data: []byte("{}")}, nil)
+			}
+			return
+		}
+		if !yield(event, err) {
+			return
+		}
+	}
+}
+
+// writeAtomically has write make a file in a private folder beside path, and then moves it there.
+func writeAtomically(path string, replace bool, write func(path string) error) (err error) {
+	folder, err := os.MkdirTemp(filepath.Dir(path), ".med-import-")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+	draft := filepath.Join(folder, filepath.Base(path))
+	if err := write(draft); err != nil {
+		return err
+	}
+	if err := checkOutput(path, replace); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}
+
+// Bounds on the events that are on their way to the file.
+const (
+	batchEvents = 2048
+	batchBytes  = 256 << 10
+	batchQueue  = 4
+)
+
+// writeTrace reads events on one goroutine while another stores and indexes them.
+func writeTrace(ctx context.Context, path string, events iter.Seq2[traces.Event, error], progress func(done, total int64)) (traces.Span, error) {
+	w, err := traces.Create(path)
+	if err != nil {
+		return traces.Span{}, err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	batches := make(chan []traces.Event, batchQueue)
+	group.Go(func() error {
+		defer close(batches)
+		return readBatches(ctx, events, batches)
+	})
+	group.Go(func() error { return storeBatches(ctx, w, batches, progress) })
+	err = group.Wait()
+	span := w.Span()
+	return span, errors.Join(err, w.Close())
+}
+
+// readBatches gives the events the IDs and times that a new trace will.
+func readBatches(ctx context.Context, events iter.Seq2[traces.Event, error], batches chan<- []traces.Event) error {
+	var (
+		batch []traces.Event
+		size  int
+		last  traces.Event
+	)
+	send := func() error {
+		select {
+		case batches <- batch:
+			batch, size = make([]traces.Event, 0, batchEvents), 0
+			return ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	for event, err := range events {
+		if err != nil {
+			return err
+		}
+		if event.ID = last.ID + 1; event.Time.Before(last.Time) {
+			event.Time = last.Time
+		}
+		last, batch, size = event, append(batch, event), size+len(event.Data)
+		if len(batch) == batchEvents || size >= batchBytes {
+			if err := send(); err != nil {
+				return err
+			}
+		}
+	}
+	return send()
+}
+
+func storeBatches(ctx context.Context, w *traces.Writer, batches <-chan []traces.Event, progress func(done, total int64)) error {
+	indexer, err := playback.NewIndexer(ctx, nil, tracefile.CacheOf(w))
+	if err != nil {
+		return err
+	}
+	var done int64
+	for batch := range batches {
+		if err := w.Write(batch...); err != nil {
+			return err
+		}
+		for _, event := range batch {
+			if err := indexer.Add(event); err != nil {
+				return err
+			}
+		}
+		if done += int64(len(batch)); progress != nil {
+			progress(done, 0)
+		}
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	return indexer.Close()
+}
