@@ -73,6 +73,7 @@ const (
 	AsSetField Spelling = iota // set_field:VALUE->FIELD
 	AsLoad                     // load:VALUE->FIELD[]
 	AsLegacy                   // mod_dl_src:VALUE, set_tunnel:VALUE, set_mpls_ttl(VALUE) and their kin
+	AsTunnel64                 // set_tunnel64:VALUE
 )
 
 // Actions that rewrite the packet. A write to a field that the packet lacks does nothing.
@@ -122,8 +123,11 @@ type (
 		is
 		EthType uint16
 	}
-	// PopVLAN removes the outer tag, if there is one.
-	PopVLAN struct{ is }
+	// PopVLAN removes the outer tag, if there is one. Strip is OpenFlow 1.0's spelling, strip_vlan.
+	PopVLAN struct {
+		is
+		Strip bool
+	}
 	// PushMPLS adds an outer label.
 	PushMPLS struct {
 		is
@@ -259,6 +263,7 @@ type (
 		CollectorSet, Domain, Point uint32
 		Port                        uint32 // PortAny if not given
 		Direction                   uint8  // 0 default, 1 ingress, 2 egress
+		DomainSrc, PointSrc         Slice  // used in place of Domain and Point, if not zero
 	}
 	// Learn adds a rule made from the packet.
 	Learn struct {
