@@ -3,6 +3,7 @@ package network
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -116,6 +117,12 @@ type DNSFault struct {
 
 // IsZero reports whether d leaves queries alone.
 func (d DNSFault) IsZero() bool { return !d.Block && d.Delay == 0 && len(d.Redirect) == 0 }
+
+// Covers reports whether a name is among those affected.
+func (d DNSFault) Covers(name string) bool {
+	dotted := func(name string) string { return "." + strings.ToLower(strings.TrimSuffix(name, ".")) }
+	return anyOf(d.Names, func(domain string) bool { return strings.HasSuffix(dotted(name), dotted(domain)) })
+}
 
 // A Duration is a time.Duration whose JSON is text, such as "1m30s".
 type Duration time.Duration

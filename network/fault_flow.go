@@ -36,6 +36,10 @@ func (f Flow) Reverse() Flow { return Flow{f.Protocol, f.Destination, f.Source} 
 // Lanes is the number of lanes that flows are hashed over.
 const Lanes = 1_000_000
 
+// LanePrefix starts the names of the interfaces that carry a fault's lanes while it lasts. They are
+// no part of the network.
+const LanePrefix = "medlane"
+
 // ImpairedLanes returns how many lanes, counted from 0, the fault impairs. A symmetric fault hits a
 // flow only if its reverse is in such a lane too, so it impairs the square root of its share.
 func (f *Fault) ImpairedLanes() uint32 {
