@@ -198,3 +198,54 @@ func SameRule(a, b *flow.Rule) bool {
 	return a.Table == b.Table && a.Priority == b.Priority && a.Cookie == b.Cookie && a.IdleTimeout == b.IdleTimeout &&
 		a.HardTimeout == b.HardTimeout && a.Match.Equal(b.Match) && sameActions(a.Match, a.Actions, b.Actions)
 }
+
+// Dump returns all that a switch holds, with its rules in the order of Switch.Rules.
+func (n *Node) Dump() *SwitchDump {
+	s := n.Switch
+	d := &SwitchDump{Rules: []HeldRule{}, Groups: []flow.Group{}, Meters: []flow.Meter{}, Ports: []flow.Port{}}
+	for _, r := range s.Rules() {
+		d.Rules = append(d.Rules, HeldRule{r.Rule, -1})
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Groups)) {
+		d.Groups = append(d.Groups, s.Groups[id].Group)
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.Meters)) {
+		d.Meters = append(d.Meters, *s.Meters[id])
+	}
+	for _, number := range slices.Sorted(maps.Keys(n.Ports)) {
+		p := n.Ports[number]
+		if d.Ports = append(d.Ports, p.Port); p.Interface.Name != "" {
+			d.Interfaces = append(d.Interfaces, p.Interface)
+		}
+	}
+	return d
+}
+
+// Imitate makes a switch hold what a switch of another network does, origins and all.
+func (n *Node) Imitate(other *Node) []Change {
+	e := edit{node: n}
+	for _, r := range n.Switch.Rules() {
+		if other.Switch.Find(&r.Rule) == nil {
+			swap(&e, r, nil)
+		}
+	}
+	for _, r := range other.Switch.Rules() {
+		twin := *r
+		twin.Program, twin.Actions = n.network.programs.intern(r.Actions)
+		if old := n.Switch.Find(&r.Rule); !deepEqual(old, &twin) {
+			swap(&e, old, &twin)
+		}
+	}
+	imitateAll(&e, n.Switch.Groups, other.Switch.Groups)
+	imitateAll(&e, n.Switch.Meters, other.Switch.Meters)
+	imitateAll(&e, n.Ports, other.Ports)
+	e.configure(func(c *SwitchConfig) { *c = *other.Switch.Config })
+	if *n.Status != *other.Status {
+		swap(&e, n.Status, other.Status)
+	}
+	return e.changes
+}
+
+func imitateAll[T any](e *edit, held, wanted map[uint32]*T) {
+	loadByKey(e, held, slices.Sorted(maps.Keys(wanted)), func(key *uint32) (uint32, *T) { return *key, wanted[*key] }, deepEqual)
+}

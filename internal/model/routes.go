@@ -2,6 +2,7 @@ package model
 
 import (
 	"errors"
+	"iter"
 
 	"github.com/med/med/internal/routing"
 )
@@ -24,3 +25,9 @@ func (r *Router) Routes() []*Route { return nil }
 
 func (r *Router) link(name string) routing.Link { return routing.Link{} }
 func defaultRules(ipv6 bool) []routing.Rule     { return nil }
+
+// All yields the router's routes in no stated order.
+func (r *Router) All() iter.Seq[*Route] { return func(func(*Route) bool) {} }
+
+// DumpRouting returns all that a router was told or seen to hold.
+func (n *Node) DumpRouting() *routing.Dump { return nil }

@@ -6,6 +6,7 @@ package payload
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/med/med/internal/flow"
 )
@@ -20,6 +21,8 @@ type Connect struct {
 	MidStream bool `json:"mid_stream,omitempty"`
 	// Observer marks MED's own connection. It is no controller, and its end changes nothing.
 	Observer bool `json:"observer,omitempty"`
+	// TableIDs says that the connection had already agreed to name tables in OpenFlow 1.0 flow-mods.
+	TableIDs bool `json:"table_ids,omitempty"`
 }
 
 // Gap says what the monitor missed.
@@ -50,6 +53,29 @@ type SwitchDump struct {
 	PortNames  map[uint32]string `json:"port_names,omitzero"`
 	// Gone says that the switch no longer exists.
 	Gone bool `json:"gone,omitempty"`
+	// Carried is set in the dumps that open a trace which was cut.
+	Carried *Carried `json:"carried,omitempty"`
+}
+
+// Carried is what the events before a cut said of a switch, and no dump can.
+type Carried struct {
+	Unknown          string              `json:"unknown,omitempty"` // why it may hold other rules than Flows
+	MissToController bool                `json:"miss_to_controller,omitempty"`
+	Miss             map[uint8]flow.Miss `json:"miss,omitzero"`
+	GroupsUnknown    bool                `json:"groups_unknown,omitempty"`
+	MetersUnknown    bool                `json:"meters_unknown,omitempty"`
+	SomePorts        bool                `json:"some_ports,omitempty"`   // Ports is not complete
+	WorkingPorts     []uint32            `json:"working_ports,omitzero"` // those that say they are down, and are not
+	Controlled       bool                `json:"controlled,omitempty"`   // a connection to it was seen
+	Orphaned         time.Time           `json:"orphaned,omitzero"`      // when its last connection ended
+	Rules            map[int]CarriedRule `json:"rules,omitzero"`         // by their place in Flows
+}
+
+// A CarriedRule says when a rule comes into doubt and when it is gone, or why it is in doubt already.
+type CarriedRule struct {
+	Doubt     time.Time `json:"doubt,omitzero"`
+	Hard      time.Time `json:"hard,omitzero"`
+	Uncertain string    `json:"uncertain,omitempty"`
 }
 
 // An Interface is what Open vSwitch's database adds to the port of the same name.

@@ -8,8 +8,8 @@ package playback
 
 import (
 	"context"
-	"errors"
-	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/med/med/internal/model"
@@ -43,6 +43,10 @@ type Options struct {
 type Recording struct {
 	Source traces.Source
 	Summary
+
+	options Options
+	survey  *survey
+	wiring  *wiring // replaced by each Extend that finds events
 }
 
 // A Summary is the outline of a recording.
@@ -67,73 +71,129 @@ type Gap struct {
 	Harmless bool `json:"harmless"`
 }
 
+// A TopologyError says that the topology given to Open does not fit the source.
+type TopologyError struct{ error }
+
 // Open surveys a source, or takes the survey from its cache.
 func Open(ctx context.Context, source traces.Source, options Options) (*Recording, error) {
-	return nil, errors.ErrUnsupported
+	r := &Recording{Source: source, options: options, survey: loadSurvey(cacheOf(source))}
+	if _, err := r.Extend(ctx); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func cacheOf(source traces.Source) tracefile.Cache {
+	if tracefile.CacheOf == nil {
+		return nil
+	}
+	return tracefile.CacheOf(source)
 }
 
 // Extend surveys the events that a growing source has gained, and reports whether there were any.
 // Players go on from where they stand. To follow a source that does not grow by itself, such as a
 // traces.Reader, first set Source to a later opening of it.
-func (r *Recording) Extend(ctx context.Context) (bool, error) { return false, errors.ErrUnsupported }
+func (r *Recording) Extend(ctx context.Context) (bool, error) {
+	s, last := r.survey, r.survey.Last
+	if err := r.read(ctx); err != nil {
+		return false, err
+	}
+	if s.Last == last && r.wiring != nil {
+		return false, nil
+	}
+	s.settle()
+	w, err := s.wire(r.options.Topology)
+	if err != nil {
+		return false, &TopologyError{err}
+	}
+	r.wiring, r.Summary = w, s.Summary
+	r.Counts, r.Gaps = maps.Clone(s.Counts), slices.Clip(s.Gaps)
+	return s.Last != last, nil
+}
+
+// read gives the survey the events that it has not seen.
+func (r *Recording) read(ctx context.Context) error {
+	s := r.survey
+	var total int64
+	if spanned, ok := r.Source.(interface{ Span() traces.Span }); ok {
+		if total = int64(spanned.Span().Last - s.Last); total <= 0 {
+			return nil
+		}
+	}
+	pace := pacer{progress: r.options.Progress, total: total}
+	for e, err := range r.Source.Events(s.resumeAfter()) {
+		if err == nil {
+			err = pace.tick(ctx)
+		}
+		if err == nil {
+			err = s.add(&e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A pacer looks at the context and reports progress once in many events.
+type pacer struct {
+	progress    func(done, total int64)
+	done, total int64
+}
+
+func (p *pacer) tick(ctx context.Context) error {
+	const every = 1 << 12
+	if p.done++; p.done%every != 1 {
+		return nil
+	}
+	if p.progress != nil {
+		p.progress(p.done, p.total)
+	}
+	return ctx.Err()
+}
 
 // Nodes returns the nodes in the order of their Index.
-func (r *Recording) Nodes() []network.Node { return nil }
-
-// Topology returns every link and host that holds at some time.
-func (r *Recording) Topology() network.Topology { return network.Topology{} }
+func (r *Recording) Nodes() []network.Node {
+	nodes := []network.Node{}
+	w := model.NewNetwork()
+	for _, facts := range r.survey.Nodes {
+		nodes = append(nodes, facts.addTo(w).Describe())
+	}
+	return nodes
+}
 
 // Refused returns the error that a switch answered an event's message with, or "".
-func (r *Recording) Refused(event uint64) string { return "" }
+func (r *Recording) Refused(event uint64) string { return r.survey.Refusals[event] }
 
 // Notes says what the survey assumed or could not make out.
-func (r *Recording) Notes() []string { return nil }
+func (r *Recording) Notes() []string { return slices.Concat(r.survey.Notes, r.wiring.notes) }
 
 // Begin returns a player that stands before the first event, where every node is absent.
-func (r *Recording) Begin() *Player { return nil }
+func (r *Recording) Begin() *Player {
+	p := newPlayer(r.survey)
+	p.recording, p.at.Time = r, r.Start
+	p.revise()
+	return p
+}
 
 // Seek returns a player that stands at a moment.
 func (r *Recording) Seek(ctx context.Context, at Moment) (*Player, error) {
-	return nil, errors.ErrUnsupported
+	at, err := r.Resolve(at)
+	if err != nil {
+		return nil, err
+	}
+	p := r.survey.nearestCheckpoint(cacheOf(r.Source), at)
+	if p.recording = r; p.Event == 0 {
+		p.at.Time = at.Time
+		if r.Start.Before(at.Time) {
+			p.at.Time = r.Start
+		}
+	}
+	p.revise()
+	p.progress = r.options.Progress
+	err = p.Advance(ctx, at)
+	if p.progress = nil; err != nil {
+		return nil, err
+	}
+	return p, nil
 }
-
-// A Player holds the state of a recording at one moment, and moves it forward.
-type Player struct {
-	// Network is changed in place by each step. Its user may change it between steps, but must undo that.
-	Network *model.Network
-}
-
-// Moment returns where the player stands.
-func (p *Player) Moment() Moment { return Moment{} }
-
-// Steps plays up to a moment, and yields each step once it is made. The loop may be left early and
-// started again. An error ends the sequence.
-func (p *Player) Steps(ctx context.Context, until Moment) iter.Seq2[*Step, error] { return nil }
-
-// Advance plays up to a moment.
-func (p *Player) Advance(ctx context.Context, until Moment) error { return errors.ErrUnsupported }
-
-// Faults returns the faults that are in force, each with the time that it may still last.
-func (p *Player) Faults() []network.Fault { return nil }
-
-// Rebuild returns events that lead from nothing to the player's state, to open a trace that is cut
-// there. They have the player's time, and no ids.
-func (p *Player) Rebuild() ([]traces.Event, error) { return nil, errors.ErrUnsupported }
-
-// An Indexer keeps the survey and checkpoints of a trace in its cache while the trace is written.
-type Indexer struct{}
-
-// NewIndexer returns an indexer that has read the events which source holds already, if it is not nil.
-func NewIndexer(ctx context.Context, source traces.Source, cache tracefile.Cache) (*Indexer, error) {
-	return nil, errors.ErrUnsupported
-}
-
-// Add takes the next event, with the ID and Time that it has in the trace. It keeps the event's Data
-// for a while. Errors are the cache's.
-func (x *Indexer) Add(e traces.Event) error { return errors.ErrUnsupported }
-
-// Close stores the survey, and the last checkpoints. It does not close the cache.
-func (x *Indexer) Close() error { return errors.ErrUnsupported }
-
-// A TopologyError says that the topology given to Open does not fit the source.
-type TopologyError struct{ error }
