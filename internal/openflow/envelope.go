@@ -22,15 +22,14 @@ type envelope struct {
 
 // Nicira's subtypes for the messages that have several layouts.
 const (
-	nxtPacketIn      = 17
-	nxtSetAsync      = 19
-	nxtPaused        = 22
-	nxtResumed       = 23
-	nxtSetAsync2     = 27
-	nxtPacketIn2     = 30
-	onfPaused        = 1871
-	onfResumed       = 1872
-	multipartFlowAll = 17 // OpenFlow 1.5's flow statistics, which lack the instructions
+	nxtPacketIn  = 17
+	nxtSetAsync  = 19
+	nxtPaused    = 22
+	nxtResumed   = 23
+	nxtSetAsync2 = 27
+	nxtPacketIn2 = 30
+	onfPaused    = 1871
+	onfResumed   = 1872
 )
 
 // envelopes lists the multipart and experimenter messages, each type's preferred spelling first.
