@@ -28,7 +28,7 @@ The snapshots of several machines, side by side in one folder, are read as one n
 		Example: `  sudo med snapshot before
   sudo med snapshot --machine hv1 site/hv1     # and site/hv2 on the other machine
   med check site`,
-		Args: cobra.ExactArgs(1),
+		Args: wantArgs(1, 1),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Machine, "machine", "", "the machine's `NAME` (default: its host name)")

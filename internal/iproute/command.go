@@ -207,7 +207,11 @@ func FormatUpdate(u routing.Update) string {
 		return join("address", verb, a.Prefix.String(), when(a.Peer.IsValid(), "peer "+a.Peer.String()), "dev", a.Link)
 	case u.Neighbour != nil:
 		n := u.Neighbour
-		return join("neigh", verb, n.Addr.String(), attribute("lladdr", n.MAC), "dev", n.Link, when(!n.Permanent, "nud stale"))
+		state := "nud stale"
+		if n.MAC == "" {
+			state = "nud failed"
+		}
+		return join("neigh", verb, n.Addr.String(), attribute("lladdr", n.MAC), "dev", n.Link, when(!n.Permanent && u.Op != routing.Delete, state))
 	case u.Nexthop != nil:
 		n := *u.Nexthop
 		n.Hop.Dead, n.Hop.LinkDown = false, false

@@ -37,7 +37,7 @@ var (
 	// An empty table does not exist, to the kernel.
 	noTable = regexp.MustCompile(`^Error: ipv[46]: FIB table does not exist`)
 	// A title is prose or a command: it has none of the words or signs that every item has.
-	itemSign      = regexp.MustCompile(`(?i)(^|\s)(via|dev|lookup|nexthop\s+\S+\s+\S|nhid|blackhole|unreachable|prohibit|throw|from all|id \d+|inet6?|mtu)(\s|$)|^\s*(\d+:\s|\d+\.\d+\.\d+\.\d|[0-9a-f:]*::|default\s|\[)`)
+	itemSign      = regexp.MustCompile(`(?i)(^|\s)(via|dev|lookup|nexthop\s+\S+\s+\S|nhid|blackhole|unreachable|prohibit|throw|from all|id \d+|inet6?|mtu)(\s|$)|^\s*(\d+:\s|\d+\.\d+\.\d+\.\d|[0-9a-f:]*::|default(\s|$)|\[)`)
 	ruleLine      = regexp.MustCompile(`(?i)^\s*\d+:\s+(from|not)\s`)
 	nexthopLine   = regexp.MustCompile(`(?i)^\s*id \d+\s`)
 	neighbourLine = regexp.MustCompile(`(?i)\slladdr\s|\s(FAILED|INCOMPLETE)$|^\S+\s+\S+\s+([0-9a-f]{2}:){5}[0-9a-f]{2}$`)

@@ -2,6 +2,7 @@ package iproute
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/med/med/internal/routing"
 )
@@ -20,7 +21,9 @@ func (w *words) neighbour() routing.Neighbour {
 		case w.accept("permanent"):
 			n.Permanent = true
 		case w.accept("ref", "used", "probes", "proto"):
-			w.value()
+			if strings.HasSuffix(w.value(), "probes") { // ip 6.1 prints "used 0/0/0probes 0"
+				w.value()
+			}
 		case w.accept("router", "proxy", "managed", "extern_learn", "extern_valid", "offload", "none",
 			"incomplete", "reachable", "stale", "delay", "probe", "failed", "noarp"):
 		case ethernet(w.peek()) != "": // ip -br

@@ -98,7 +98,7 @@ func (d *Dump) putRoute(op Op, r Route) (Update, error) {
 	for _, held := range d.Routes {
 		switch {
 		case held.key() != key:
-		case held.Type == r.Type && held.NexthopID == r.NexthopID && held.hasHops(r.Hops) && (len(held.Hops) == len(r.Hops) || r.Dst.Addr().Is6()):
+		case held.Type == r.Type && held.NexthopID == r.NexthopID && held.repeats(r.Hops):
 			return Update{}, errors.New("the route exists already")
 		case held.joinable() && r.joinable():
 			held.Hops = reweigh(slices.Concat(held.Hops, r.Hops))
@@ -213,6 +213,14 @@ func (r *Route) hasHops(typed []Hop) bool {
 		}
 	}
 	return true
+}
+
+// repeats says whether a new route with these hops would add nothing to r.
+func (r *Route) repeats(hops []Hop) bool {
+	if !r.joinable() {
+		return slices.Equal(r.Hops, hops)
+	}
+	return slices.ContainsFunc(hops, func(hop Hop) bool { return hop.Via.IsValid() && slices.ContainsFunc(r.Hops, hop.selects) })
 }
 
 // deleteRoute picks the route with the lowest metric that has all that was typed.
