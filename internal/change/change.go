@@ -3,7 +3,12 @@
 package change
 
 import (
+	"errors"
+	"fmt"
+	"strings"
+
 	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/iproute"
 	"github.com/med/med/internal/ofctl"
 	"github.com/med/med/internal/routing"
 	"github.com/med/med/internal/textfile"
@@ -14,6 +19,8 @@ type Step struct {
 	Line int
 	Text string // as it was written, without its comment; "" for a step that a program made
 	Node string // as it was written; "" for a barrier
+	// Warning, if not "", says that the line probably does not do what its author meant.
+	Warning string
 
 	Barrier bool
 	Switch  flow.Update
@@ -30,8 +37,116 @@ type PortState struct {
 // Parse reads a change file. It calls names once for each node, for the names of its ports and tables;
 // names may return nil, or an error for a node that does not exist. Errors are *textfile.Error.
 func Parse(file textfile.File, names func(node string) (*ofctl.Names, error)) ([]Step, error) {
-	return nil, file.Errorf(0, "change files cannot be read yet")
+	lines := unpaste(file)
+	r := reader{lookUp: names, names: map[string]*ofctl.Names{}}
+	steps := make([]Step, len(lines))
+	for i, line := range lines {
+		steps[i] = Step{Line: line.Number, Text: ofctl.CutComment(strings.TrimSpace(line.Text))}
+		if err := r.read(&steps[i]); err != nil {
+			return nil, file.Errorf(line.Number, "%w", err)
+		}
+	}
+	return steps, nil
+}
+
+// unpaste undoes pasting. What looks like line numbers stays if it is the nodes' datapath ids.
+func unpaste(file textfile.File) []textfile.Line {
+	file = file.Unquote()
+	if len(file.Lines) == 0 {
+		return nil
+	}
+	number, rest := textfile.CutLineNumber(file.Lines[0].Text)
+	if word, _ := ofctl.CutWord(rest); number < 0 || startsUpdate(word) {
+		return file.Lines
+	}
+	return file.Unpaste().Lines
+}
+
+// startsUpdate reports whether a word is one that follows a node's name.
+func startsUpdate(word string) bool {
+	switch strings.ToLower(word) {
+	case "flow", "add", "modify", "modify_strict", "delete", "delete_strict", "group", "meter", "port":
+		return true
+	}
+	return strings.Contains(word, "=") || iproute.IsCommand(word)
+}
+
+type reader struct {
+	lookUp func(node string) (*ofctl.Names, error)
+	names  map[string]*ofctl.Names
+}
+
+// read fills in a step from its text.
+func (r *reader) read(step *Step) error {
+	node, rest := ofctl.CutWord(step.Text)
+	switch {
+	case strings.EqualFold(step.Text, "barrier"):
+		step.Barrier = true
+		return nil
+	case rest == "":
+		return fmt.Errorf("expected a node and an update, or barrier; found only %q%s", node, textfile.Suggest(node, []string{"barrier"}))
+	case strings.EqualFold(node, "barrier") || strings.EqualFold(rest, "barrier"):
+		return errors.New("barrier stands alone on its line: it waits for every node")
+	}
+	names, err := r.namesOf(node)
+	if err != nil {
+		if startsUpdate(node) {
+			return fmt.Errorf("the line must start with a node's name: %w", err)
+		}
+		return err
+	}
+	step.Node = node
+	return readUpdate(step, rest, names)
+}
+
+func (r *reader) namesOf(node string) (*ofctl.Names, error) {
+	names, ok := r.names[node]
+	if ok || r.lookUp == nil {
+		return names, nil
+	}
+	names, err := r.lookUp(node)
+	r.names[node] = names
+	return names, err
+}
+
+func readUpdate(step *Step, text string, names *ofctl.Names) (err error) {
+	switch word, rest := ofctl.CutWord(text); {
+	case strings.EqualFold(word, "port"):
+		step.Port, err = readPortState(rest)
+	case !strings.Contains(text, "actions=") && !isSwitchVerb(word) && iproute.IsCommand(text):
+		step.Router = new(routing.Update)
+		*step.Router, err = iproute.ParseUpdate(text)
+	default:
+		step.Switch, step.Warning, err = ofctl.ParseUpdateWarning(text, names)
+	}
+	return err
+}
+
+// isSwitchVerb keeps "add" from ip, which takes it as short for "address".
+func isSwitchVerb(word string) bool { return strings.EqualFold(word, "add") }
+
+func readPortState(text string) (*PortState, error) {
+	port, state := ofctl.CutWord(text)
+	up := strings.EqualFold(state, "up")
+	if !up && !strings.EqualFold(state, "down") {
+		return nil, errors.New(`expected "port PORT down" or "port PORT up"`)
+	}
+	return &PortState{Port: strings.Trim(port, `"`), Up: up}, nil
 }
 
 // String returns the step as a line of a change file: its Text, if it has one.
-func (s Step) String() string { return s.Text }
+func (s Step) String() string {
+	switch {
+	case s.Text != "":
+		return s.Text
+	case s.Barrier:
+		return "barrier"
+	case s.Router != nil:
+		return s.Node + " " + iproute.FormatUpdate(*s.Router)
+	case s.Port != nil && s.Port.Up:
+		return s.Node + " port " + s.Port.Port + " up"
+	case s.Port != nil:
+		return s.Node + " port " + s.Port.Port + " down"
+	}
+	return s.Node + " " + ofctl.FormatUpdate(s.Switch)
+}

@@ -21,7 +21,8 @@ type Names struct {
 	ports      map[string]uint32
 	tables     map[string]uint8
 	portTaken  map[uint32]bool
-	tableTaken [256]bool
+	tableTaken [256]bool // by a name
+	tableUsed  [256]bool // as a number, in what was parsed while MakeUp was set
 }
 
 // Made-up port numbers lie above those that Open vSwitch assigns, and still fit OpenFlow 1.0.
@@ -58,6 +59,13 @@ func (n *Names) AddTable(name string, number uint8) {
 	n.tables[name], n.tableTaken[number] = number, true
 }
 
+func (n *Names) clone() *Names {
+	c := *n
+	c.MadeUpPorts, c.MadeUpTables = maps.Clone(n.MadeUpPorts), maps.Clone(n.MadeUpTables)
+	c.ports, c.tables, c.portTaken = maps.Clone(n.ports), maps.Clone(n.tables), maps.Clone(n.portTaken)
+	return &c
+}
+
 func (n *Names) knownPort(name string) (uint32, bool) {
 	if n == nil {
 		return 0, false
@@ -92,7 +100,8 @@ func (n *Names) port(name string) (uint32, error) {
 	return 0, fmt.Errorf("more than %d port names have no number; add the output of ovs-ofctl show", len(n.MadeUpPorts))
 }
 
-// table returns a table's number. One that it makes up is the first free one from lowest on.
+// table returns a table's number. One that it makes up is the first free one from lowest on or, if
+// lowest is negative, the last free one: that keeps clear of the entry table and of numbers in use.
 func (n *Names) table(name string, lowest int) (uint8, error) {
 	if n == nil {
 		return 0, fmt.Errorf("unknown table %s: no table names are known here, so give its number", quote(name))
@@ -104,7 +113,7 @@ func (n *Names) table(name string, lowest int) (uint8, error) {
 		return 0, fmt.Errorf("unknown table %s%s", quote(name), textfile.Suggest(name, slices.Collect(maps.Keys(n.tables))))
 	}
 	for i := range lastTable {
-		if number := uint8((lowest + i) % lastTable); !n.tableTaken[number] {
+		if number := uint8(choose(lowest < 0, lastTable-1-i, (lowest+i)%lastTable)); !n.tableTaken[number] && !n.tableUsed[number] {
 			if n.MadeUpTables == nil {
 				n.MadeUpTables = map[uint8]string{}
 			}

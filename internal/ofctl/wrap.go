@@ -1,0 +1,109 @@
+package ofctl
+
+import (
+	"strings"
+
+	"github.com/med/med/internal/textfile"
+)
+
+// shortestWrap is the narrowest width at which text is taken to have been wrapped.
+const shortestWrap = 40
+
+// A wrapped item is being put together from the lines that it was spread over.
+type wrapped struct {
+	text       strings.Builder
+	depth      int // of open parentheses
+	hasActions bool
+	// What the last line looked like.
+	full   bool // it fills the file's width, so it may end in the middle of a word
+	broken bool // it is full, or ends with a comma or a backslash
+	long   bool // the next word would not have fitted
+}
+
+// readItem parses the item that starts at the first line, and returns how many lines it has.
+func readItem[T any](d *dumpReader[T], lines []textfile.Line, names *Names,
+	continues func(*wrapped, string) bool, parse func(*parser, string) T,
+) (int, error) {
+	text, taken := unwrap(lines, d.width, continues)
+	item, err := parseItem(text, names, parse)
+	if err == nil {
+		d.add(item, lines[0].Number)
+		return taken, nil
+	}
+	// If the item is whole without its last line, that line is to blame.
+	if taken > 1 {
+		shorter, _ := unwrap(lines[:taken-1], d.width, continues)
+		if _, shorterErr := parseItem(shorter, names, parse); shorterErr == nil {
+			last := lines[taken-1]
+			return taken, d.file.Errorf(last.Number, "%s is no item of its own, and does not continue the line above: %w", quote(last.Text), err)
+		}
+	}
+	return taken, d.file.Errorf(lines[0].Number, "%w", err)
+}
+
+func parseItem[T any](text string, names *Names, parse func(*parser, string) T) (T, error) {
+	p := parser{names: names}
+	return result(&p, parse(&p, text))
+}
+
+// unwrap joins the first line with those that continue it.
+func unwrap(lines []textfile.Line, width int, continues func(*wrapped, string) bool) (text string, taken int) {
+	var item wrapped
+	piece := CutComment(content(lines[0].Text))
+	for taken = 1; taken < len(lines); taken++ {
+		next := CutComment(strings.TrimLeft(lines[taken].Text, " \t"))
+		item.note(piece, len(lines[taken-1].Text), next, width)
+		if taken == 1 && !item.hasActions {
+			item.text.WriteString(strings.TrimSuffix(piece, `\`))
+		}
+		if !continues(&item, next) || findHeader(next) != nil {
+			break
+		}
+		if item.text.Len() == 0 {
+			item.text.WriteString(strings.TrimSuffix(piece, `\`))
+		}
+		if !item.full && !strings.HasSuffix(piece, `\`) || strings.HasPrefix(next, "actions=") {
+			item.text.WriteByte(' ')
+		}
+		piece = next
+		item.text.WriteString(strings.TrimSuffix(piece, `\`))
+	}
+	if taken == 1 {
+		return piece, 1
+	}
+	return item.text.String(), taken
+}
+
+// note records the piece of the item that a line of some length held.
+func (w *wrapped) note(piece string, length int, next string, width int) {
+	w.depth += strings.Count(piece, "(") - strings.Count(piece, ")")
+	if !w.hasActions {
+		joined := w.text.String() // the keyword itself may have been split
+		w.hasActions = hasActions(choose(joined == "", piece, joined[max(0, len(joined)-len(piece)-len("actions=")):]))
+	}
+	w.full = length == width && width >= shortestWrap
+	w.broken = w.full || strings.HasSuffix(piece, ",") || strings.HasSuffix(piece, `\`)
+	w.long = false
+	if !w.hasActions || w.depth > 0 {
+		word, _ := CutWord(next)
+		w.long = width >= shortestWrap && length+1+len(word) >= width
+	}
+}
+
+// CutComment removes a "#" that is outside quotes, with all that follows it.
+func CutComment(text string) string {
+	for from := 0; ; {
+		i := strings.IndexByte(text[from:], '#')
+		if i < 0 {
+			return text
+		}
+		if from += i + 1; strings.Count(text[:from], `"`)%2 == 0 {
+			return strings.TrimRight(text[:from-1], " \t")
+		}
+		if end := strings.IndexByte(text[from:], '"'); end >= 0 {
+			from += end
+		} else {
+			return text
+		}
+	}
+}
