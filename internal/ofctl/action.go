@@ -81,7 +81,7 @@ func (p *parser) barePort(t *token) flow.Action {
 	if !ok && p.err == nil {
 		p.fail("unknown action %s%s", quote(cmp.Or(t.key, t.text)), textfile.Suggest(t.key, actionNames))
 	}
-	return output(port)
+	return flow.Output{Port: port}
 }
 
 func output(port uint32) flow.Output {

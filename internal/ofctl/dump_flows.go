@@ -84,10 +84,12 @@ func continuesFlow(item *wrapped, next string) bool {
 	switch {
 	case !item.hasActions:
 		key, _, _ := strings.Cut(next, "=")
-		repeats := ruleKeys.index(key) >= 0 && strings.Contains(item.text.String(), key+"=")
-		return !repeats && (item.broken || item.long || strings.HasPrefix(next, "action"))
+		repeats := ruleKeys.index(key) >= 0 && strings.Contains(item.text, key+"=")
+		// Mail breaks lines at spaces, which stand after commas and flags, and before the actions.
+		afterFlag := ruleFlagWords.index(item.text[strings.LastIndexAny(item.text, " ,")+1:]) >= 0
+		return !repeats && (item.broken || afterFlag || strings.HasPrefix(next, "action") || strings.HasSuffix(key, "_timeout"))
 	case item.depth > 0:
-		return item.broken || item.long
+		return item.broken
 	}
 	equals, open := strings.IndexByte(next, '='), strings.IndexByte(next, '(')
 	return (item.broken || strings.HasPrefix(next, ",")) && (equals < 0 || open >= 0 && open < equals)

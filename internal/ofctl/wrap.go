@@ -11,13 +11,12 @@ const shortestWrap = 40
 
 // A wrapped item is being put together from the lines that it was spread over.
 type wrapped struct {
-	text       strings.Builder
+	text       string
 	depth      int // of open parentheses
 	hasActions bool
 	// What the last line looked like.
 	full   bool // it fills the file's width, so it may end in the middle of a word
 	broken bool // it is full, or ends with a comma or a backslash
-	long   bool // the next word would not have fitted
 }
 
 // readItem parses the item that starts at the first line, and returns how many lines it has.
@@ -48,46 +47,32 @@ func parseItem[T any](text string, names *Names, parse func(*parser, string) T) 
 
 // unwrap joins the first line with those that continue it.
 func unwrap(lines []textfile.Line, width int, continues func(*wrapped, string) bool) (text string, taken int) {
-	var item wrapped
-	piece := CutComment(content(lines[0].Text))
-	for taken = 1; taken < len(lines); taken++ {
-		next := CutComment(strings.TrimLeft(lines[taken].Text, " \t"))
-		item.note(piece, len(lines[taken-1].Text), next, width)
-		if taken == 1 && !item.hasActions {
-			item.text.WriteString(strings.TrimSuffix(piece, `\`))
-		}
+	item := wrapped{text: CutComment(content(lines[0].Text))}
+	var joined strings.Builder
+	for piece := item.text; taken+1 < len(lines); taken++ {
+		item.note(piece, len(lines[taken].Text) == width && width >= shortestWrap)
+		next := CutComment(strings.TrimLeft(lines[taken+1].Text, " \t"))
 		if !continues(&item, next) || findHeader(next) != nil {
 			break
 		}
-		if item.text.Len() == 0 {
-			item.text.WriteString(strings.TrimSuffix(piece, `\`))
+		if taken == 0 {
+			joined.WriteString(strings.TrimSuffix(piece, `\`))
 		}
 		if !item.full && !strings.HasSuffix(piece, `\`) || strings.HasPrefix(next, "actions=") {
-			item.text.WriteByte(' ')
+			joined.WriteByte(' ')
 		}
-		piece = next
-		item.text.WriteString(strings.TrimSuffix(piece, `\`))
+		joined.WriteString(strings.TrimSuffix(next, `\`))
+		piece, item.text = next, joined.String()
 	}
-	if taken == 1 {
-		return piece, 1
-	}
-	return item.text.String(), taken
+	return item.text, taken + 1
 }
 
-// note records the piece of the item that a line of some length held.
-func (w *wrapped) note(piece string, length int, next string, width int) {
+// note records the piece that was just added to the text.
+func (w *wrapped) note(piece string, full bool) {
 	w.depth += strings.Count(piece, "(") - strings.Count(piece, ")")
-	if !w.hasActions {
-		joined := w.text.String() // the keyword itself may have been split
-		w.hasActions = hasActions(choose(joined == "", piece, joined[max(0, len(joined)-len(piece)-len("actions=")):]))
-	}
-	w.full = length == width && width >= shortestWrap
-	w.broken = w.full || strings.HasSuffix(piece, ",") || strings.HasSuffix(piece, `\`)
-	w.long = false
-	if !w.hasActions || w.depth > 0 {
-		word, _ := CutWord(next)
-		w.long = width >= shortestWrap && length+1+len(word) >= width
-	}
+	// The keyword itself may have been split.
+	w.hasActions = w.hasActions || hasActions(w.text[max(0, len(w.text)-len(piece)-len("actions=")):])
+	w.full, w.broken = full, full || strings.HasSuffix(piece, ",") || strings.HasSuffix(piece, `\`)
 }
 
 // CutComment removes a "#" that is outside quotes, with all that follows it.

@@ -1,6 +1,7 @@
 package textfile
 
 import (
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,8 +26,14 @@ func (f File) Unpaste() File {
 // leaves out blank lines, code fences, shell prompts with their commands, and "#" comment lines.
 func (f File) Unquote() File {
 	kept := make([]Line, 0, len(f.Lines))
+	text, levels := "", 0
 	for _, line := range f.Lines {
-		text := strings.TrimRight(cutQuoting(untypeset(line.Text)), " \t\f\x1a")
+		// Where a line was wrapped in the middle of "->", that ">" is no quoting.
+		if !strings.HasSuffix(text, "-") || strings.HasSuffix(text, "--") {
+			levels = math.MaxInt
+		}
+		text, levels = cutQuoting(untypeset(line.Text), levels)
+		text = strings.TrimRight(text, " \t\f\x1a")
 		if !decoration(strings.TrimLeft(text, " \t")) {
 			kept = append(kept, Line{line.Number, text})
 		}
@@ -67,11 +74,12 @@ func printableASCII(text string) bool {
 	return true
 }
 
-func cutQuoting(text string) string {
-	for {
+// cutQuoting removes at most limit levels of quoting.
+func cutQuoting(text string, limit int) (unquoted string, levels int) {
+	for ; ; levels++ {
 		rest, quoted := strings.CutPrefix(strings.TrimLeft(text, " "), ">")
-		if !quoted {
-			return text
+		if !quoted || levels == limit {
+			return text, levels
 		}
 		text = strings.TrimPrefix(rest, " ")
 	}
