@@ -23,12 +23,12 @@ func (d *Dump) Merge(other Dump) {
 	d.Nexthops = union(d.Nexthops, other.Nexthops, func(n Nexthop) uint32 { return n.ID })
 	d.Rules = union(d.Rules, other.Rules, func(r Rule) Rule { return r })
 	type identity struct {
-		key   routeKey
+		key   RouteKey
 		kind  RouteType
 		first Hop
 	}
 	d.Routes = union(d.Routes, other.Routes, func(r Route) identity {
-		id := identity{key: r.key(), kind: r.Type}
+		id := identity{key: r.Key(), kind: r.Type}
 		if len(r.Hops) > 0 {
 			id.first = Hop{Link: r.Hops[0].Link, Via: r.Hops[0].Via}
 		}

@@ -90,14 +90,14 @@ func (d *Dump) putRoute(op Op, r Route) (Update, error) {
 	if err := d.completeRoute(&r); err != nil {
 		return Update{}, err
 	}
-	key := r.key()
-	op, err := settleOp(op, &r, d.Routes, "route", func(held Route) bool { return held.key() == key })
+	key := r.Key()
+	op, err := settleOp(op, &r, d.Routes, "route", func(held Route) bool { return held.Key() == key })
 	if err != nil || op == Replace {
 		return Update{Op: op, Route: &r}, err
 	}
 	for _, held := range d.Routes {
 		switch {
-		case held.key() != key:
+		case held.Key() != key:
 		case held.Type == r.Type && held.NexthopID == r.NexthopID && held.repeats(r.Hops):
 			return Update{}, errors.New("the route exists already")
 		case held.joinable() && r.joinable():
@@ -228,9 +228,9 @@ func (d *Dump) deleteRoute(r Route) (Update, error) {
 	r.Table = d.tableNamed(r.TableName, r.Table)
 	var found *Route
 	for _, held := range d.Routes {
-		key := r.key()
+		key := r.Key()
 		key.metric = cmp.Or(key.metric, held.Metric)
-		if held.key() == key && (found == nil || held.Metric < found.Metric) && held.hasHops(r.Hops) &&
+		if held.Key() == key && (found == nil || held.Metric < found.Metric) && held.hasHops(r.Hops) &&
 			given(r.Type, held.Type) && given(r.NexthopID, held.NexthopID) &&
 			given(r.Protocol, held.Protocol) && given(r.Src, held.Src) {
 			found = &held

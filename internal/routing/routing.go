@@ -201,11 +201,16 @@ type Update struct {
 	AnyPriority bool `json:"any_priority,omitempty"`
 }
 
-type routeKey struct {
+// A RouteKey is the table, destination, source prefix, TOS and metric of a route.
+type RouteKey struct {
 	table     uint32
 	dst, from netip.Prefix
 	tos       uint8
 	metric    uint32
 }
 
-func (r *Route) key() routeKey { return routeKey{r.Table, r.Dst, r.From, r.TOS, r.Metric} }
+// Key returns what the kernel files a route under. Several routes may share one.
+func (r *Route) Key() RouteKey { return RouteKey{r.Table, r.Dst, r.From, r.TOS, r.Metric} }
+
+// SameWay says whether two hops lead to the same neighbour by the same link.
+func (h Hop) SameWay(other Hop) bool { return h.Link == other.Link && h.Via == other.Via }
