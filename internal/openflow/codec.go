@@ -18,8 +18,9 @@ type Dialect struct {
 	TableIDs bool
 }
 
-// Decode decodes one whole message in the zero Dialect. The body's packets and other plain bytes
-// point into msg; matches, actions and updates do not. With an error, Version and XID are still set.
+// Decode decodes the message that msg starts with, in the zero Dialect. The body's packets and other
+// plain bytes point into msg; matches, actions and updates do not. With an error, Version and XID
+// are still set.
 func Decode(msg []byte) (Message, error) { return Dialect{}.Decode(msg) }
 
 // Encode returns m as on the wire, in the zero Dialect. It uses an extension where the version has
@@ -37,7 +38,7 @@ func (d Dialect) Decode(msg []byte) (Message, error) {
 		return Message{}, fmt.Errorf("%d bytes are too few for an OpenFlow message", len(msg))
 	}
 	m := Message{Version: VersionOf(msg), XID: XID(msg)}
-	if Length(msg) != len(msg) {
+	if Length(msg) < HeaderLength || Length(msg) > len(msg) {
 		return m, fmt.Errorf("OpenFlow %v %v: it has %d bytes, and its header says %d", m.Version, TypeOf(msg), len(msg), Length(msg))
 	}
 	body := whole.message().Body

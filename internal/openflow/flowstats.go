@@ -103,9 +103,24 @@ func (d *decoder) flowStatsList(extended bool) (list []FlowStats) {
 		} else {
 			d.flowStats(&s, extended)
 		}
-		s.Actions = d.instructions()
+		s.Actions = d.dumpedInstructions()
 		d.leave(outer)
 		list = append(list, s)
+	}
+	return list
+}
+
+// dumpedInstructions keeps malformed instructions as one opaque item, so that one bad rule does not
+// cost the rest of a dump.
+func (d *decoder) dumpedInstructions() []flow.Action {
+	if d.err != nil {
+		return nil
+	}
+	wire := d.msg[d.pos:d.end]
+	list := d.instructions()
+	if d.err != nil {
+		d.err = nil
+		return []flow.Action{flow.Opaque{Name: unnamedAction + "malformed", Wire: slices.Clone(wire), Instruction: d.version > V10}}
 	}
 	return list
 }
