@@ -1,0 +1,330 @@
+package forward
+
+import (
+	"slices"
+
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/model"
+	"github.com/med/med/internal/routing"
+)
+
+// Facts are what an Engine must know of all the rules of a network. They only grow, so they hold
+// for every state that the network has been in, and a change may be undone without telling them.
+type Facts struct {
+	Network *model.Network
+	nodes   []*nodeFacts // nil for a node that was not needed yet
+	hosts   *hostIndex
+	// rewritten has the bits that some node may change.
+	rewritten flow.Header
+	marksRead bool
+}
+
+type nodeFacts struct {
+	programs map[uint32]bool
+	// ports has, in order, those that were ever listed, linked or named by a rule, and spare.
+	ports []uint32
+	// spare is the one more edge port of a switch whose ports were never listed.
+	spare           uint32
+	read, rewritten flow.Header
+	// entangled says that a copy of a packet may depend on or affect what the original does,
+	// through the stack or through exit.
+	entangled bool
+	// layered says that a router has interfaces that lie on others.
+	layered bool
+}
+
+// NewFacts returns the facts of a network. They are gathered as they are needed.
+func NewFacts(net *model.Network) *Facts { return &Facts{Network: net, hosts: indexHosts(net.Hosts)} }
+
+// Complete gathers all facts now. Until the next Learn, Engines may then share them at the same time.
+func (f *Facts) Complete() {
+	if len(f.nodes) < len(f.Network.Nodes) || slices.Contains(f.nodes, nil) {
+		for _, node := range f.Network.Nodes {
+			f.of(node)
+		}
+	}
+}
+
+// Learn takes in changes that were made to the network.
+func (f *Facts) Learn(changes []model.Change) {
+	hostsChanged := false
+	for _, change := range changes {
+		_, gone := change.Old.(*model.Host)
+		_, come := change.New.(*model.Host)
+		if gone || come {
+			hostsChanged = true
+		} else if node := change.Node; node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
+			f.learn(f.nodes[node.Index], change.New)
+		}
+	}
+	if hostsChanged {
+		f.hosts = indexHosts(f.Network.Hosts)
+	}
+}
+
+func (f *Facts) of(node *model.Node) *nodeFacts {
+	if node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
+		return f.nodes[node.Index]
+	}
+	f.nodes = append(f.nodes, make([]*nodeFacts, max(0, node.Index+1-len(f.nodes)))...)
+	n := &nodeFacts{programs: map[uint32]bool{}}
+	f.nodes[node.Index] = n
+	for _, port := range node.Ports {
+		f.learn(n, port)
+	}
+	for _, wire := range node.Wires {
+		f.learn(n, wire)
+	}
+	if node.Router != nil {
+		f.rewrites(n, flow.EthSrc, flow.EthDst, flow.IPTTL, flow.VLANTCI, flow.InnerTCI)
+		f.learn(n, node.Router.Policy)
+		for _, link := range node.Router.Links {
+			f.learn(n, link)
+		}
+		return n
+	}
+	for _, group := range node.Switch.Groups {
+		f.learn(n, group)
+	}
+	for rule := range node.Switch.All() {
+		f.learn(n, rule)
+	}
+	n.pickSpare()
+	return n
+}
+
+func (n *nodeFacts) pickSpare() {
+	n.spare = 1
+	for _, port := range n.ports {
+		if port < flow.PortMax {
+			n.spare = port + 1
+		}
+	}
+	at, _ := slices.BinarySearch(n.ports, n.spare)
+	n.ports = slices.Insert(n.ports, at, n.spare)
+}
+
+func (n *nodeFacts) name(port uint32) {
+	if port >= flow.PortMax && port != flow.PortLocal {
+		return
+	}
+	if at, found := slices.BinarySearch(n.ports, port); !found {
+		n.ports = slices.Insert(n.ports, at, port)
+	} else if port == n.spare {
+		n.pickSpare()
+	}
+}
+
+func (f *Facts) learn(n *nodeFacts, object any) {
+	switch o := object.(type) {
+	case *model.Rule:
+		for _, t := range o.Match.Terms {
+			n.read[t.Word] |= t.Mask
+			f.marksRead = f.marksRead || t.Word == flow.MarkWord
+			if t.Word == flow.PipelineWord && t.Mask>>32 != 0 {
+				n.name(uint32(t.Value >> 32))
+			}
+		}
+		if !n.programs[o.Program] {
+			n.programs[o.Program] = true
+			f.learnActions(n, o.Actions)
+		}
+	case *model.Group:
+		for _, bucket := range o.Buckets {
+			n.name(bucket.WatchPort)
+			f.learnActions(n, bucket.Actions)
+		}
+	case *model.Port:
+		n.name(o.Number)
+	case *model.Wire:
+		n.name(o.Port)
+	case *routing.Link:
+		n.layered = n.layered || o.Master != "" || o.Kind == "vlan" || o.Kind == "vrf"
+	case *model.Policy:
+		f.marksRead = f.marksRead || slices.ContainsFunc(o.Rules, func(rule routing.Rule) bool { return rule.MarkMask != 0 })
+	}
+}
+
+func (f *Facts) rewrites(n *nodeFacts, fields ...flow.Field) {
+	for _, field := range fields {
+		if field != flow.NoField {
+			n.rewritten.Set(field, allBits)
+			f.rewritten.Set(field, allBits)
+		}
+	}
+}
+
+func (f *Facts) reads(n *nodeFacts, src flow.Slice) {
+	if src.Field != flow.NoField {
+		n.read.Set(src.Field, allBits)
+		f.marksRead = f.marksRead || src.Field == flow.PktMark
+	}
+}
+
+func (f *Facts) learnActions(n *nodeFacts, actions []flow.Action) {
+	pushed := 0
+	flow.Walk(actions, func(action flow.Action) {
+		switch a := action.(type) {
+		case flow.Output:
+			n.name(a.Port)
+			if a.Port == flow.PortNormal {
+				f.rewrites(n, flow.VLANTCI, flow.InnerTCI)
+			}
+		case flow.Enqueue:
+			n.name(a.Port)
+		case flow.OutputTruncated:
+			n.name(a.Port)
+		case flow.OutputField:
+			f.reads(n, a.Src)
+			f.rewrites(n, flow.VLANTCI, flow.InnerTCI) // it may name NORMAL
+		case flow.Bundle:
+			f.rewrites(n, a.Dst.Field)
+			for _, member := range a.Members {
+				n.name(member)
+			}
+		case flow.Exit:
+			n.entangled = true
+		case flow.StackPush:
+			pushed++
+			f.reads(n, a.Src)
+		case flow.StackPop:
+			pushed--
+			n.entangled = n.entangled || pushed < 0
+			f.rewrites(n, a.Dst.Field)
+		case flow.Move:
+			f.reads(n, a.Src)
+			f.rewrites(n, a.Dst.Field)
+		case flow.CT:
+			f.reads(n, a.ZoneSrc)
+		default:
+			f.learnRewrite(n, action)
+		}
+	})
+}
+
+func (f *Facts) learnRewrite(n *nodeFacts, action flow.Action) {
+	switch a := action.(type) {
+	case flow.SetField:
+		f.rewrites(n, a.Field)
+	case flow.Multipath:
+		f.rewrites(n, a.Dst.Field)
+	case flow.CheckPacketLarger:
+		f.rewrites(n, a.Dst.Field)
+	case flow.Learn:
+		f.rewrites(n, a.Result.Field)
+	case flow.SetTransportPort:
+		f.rewrites(n, transportPort(a.Dst))
+	case flow.SetVLANVID, flow.SetVLANPCP, flow.PushVLAN, flow.PopVLAN:
+		f.rewrites(n, flow.VLANTCI, flow.InnerTCI)
+	case flow.PushMPLS, flow.PopMPLS:
+		f.rewrites(n, flow.EthType, flow.MPLSEntry0, flow.MPLSEntry1, flow.MPLSEntry2)
+	case flow.DecTTL:
+		f.rewrites(n, flow.IPTTL)
+	case flow.DecMPLSTTL:
+		f.rewrites(n, flow.MPLSTTL)
+	case flow.NAT:
+		if a.AddrMin.IsValid() {
+			f.rewrites(n, addressField(a.AddrMin, a.Dst), transportPort(a.Dst))
+		}
+	case flow.Resubmit:
+		for _, pair := range tuple {
+			if a.CT {
+				f.reads(n, pair.original.Whole())
+				f.rewrites(n, pair.current)
+			}
+		}
+	}
+}
+
+// Scope returns the packets that can come to meet m, as they enter at a node or, if that is nil,
+// anywhere: m on those bits of the frame that nothing rewrites.
+func (f *Facts) Scope(m flow.Match, from *model.Node) flow.Match {
+	f.Complete()
+	rewritten := &f.rewritten
+	if from != nil {
+		rewritten = &f.of(from).rewritten
+	}
+	keeps := func(t flow.Term) uint64 {
+		if t.Word >= flow.TunnelWord {
+			return 0
+		}
+		return t.Mask & steadyBits[t.Word] &^ rewritten[t.Word]
+	}
+	if !slices.ContainsFunc(m.Terms, func(t flow.Term) bool { return keeps(t) != t.Mask }) {
+		return flow.Match{Terms: m.Terms}
+	}
+	var scope flow.Match
+	for _, t := range m.Terms {
+		if mask := keeps(t); mask != 0 {
+			scope.Terms = append(scope.Terms, flow.Term{Word: t.Word, Value: t.Value & mask, Mask: mask})
+		}
+	}
+	return scope
+}
+
+// An Entry is a port where packets enter the network, or a router's OwnPackets.
+type Entry = model.End
+
+// AppendEntries appends a node's entries: its live ports that lead to no other node.
+func (f *Facts) AppendEntries(entries []Entry, node *model.Node) []Entry {
+	if node.Status.Absent {
+		return entries
+	}
+	if router := node.Router; router != nil {
+		for i, name := range router.PortNames {
+			if takesPackets(node, name, f.of(node).layered) {
+				entries = append(entries, Entry{Node: node, Port: uint32(i + 1)})
+			}
+		}
+		return append(entries, Entry{Node: node, Port: OwnPackets})
+	}
+	for _, number := range f.of(node).ports {
+		if portLive(node, number) && node.Wires[number] == nil && !f.endsInSource(node, node.Ports[number]) {
+			entries = append(entries, Entry{Node: node, Port: number})
+		}
+	}
+	return entries
+}
+
+// endsInSource reports whether a port is a tunnel to one machine that the network includes.
+func (f *Facts) endsInSource(node *model.Node, port *model.Port) bool {
+	if !isTunnel(port) {
+		return false
+	}
+	remote, fixed := remoteOf(port)
+	return fixed && len(owners(f.Network, node, remote)) > 0
+}
+
+// Entries returns every entry of the network.
+func (f *Facts) Entries() (entries []Entry) {
+	for _, node := range f.Network.Nodes {
+		entries = f.AppendEntries(entries, node)
+	}
+	return entries
+}
+
+// AppendInputs appends every port that packets may come into a node by, linked or not.
+func (f *Facts) AppendInputs(inputs []Entry, node *model.Node) []Entry {
+	if node.Router != nil {
+		inputs = f.AppendEntries(inputs, node)
+	}
+	for _, number := range f.of(node).ports {
+		if node.Wires[number] != nil || node.Switch != nil && portLive(node, number) {
+			inputs = append(inputs, Entry{Node: node, Port: number})
+		}
+	}
+	return inputs
+}
+
+// HostsAt returns the hosts at a port.
+func (f *Facts) HostsAt(at model.End) []*model.Host { return f.hosts.at[at] }
+
+// Tunnels reports whether some port of a node is a tunnel.
+func Tunnels(node *model.Node) bool {
+	for _, port := range node.Ports {
+		if isTunnel(port) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,180 @@
+package forward
+
+import (
+	"github.com/med/med/internal/bdd"
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/model"
+)
+
+func inPort(t *thread) uint32 { return uint32(t.packet.value.Get(flow.InPort).Lo) }
+
+// portLive reports whether a port can carry packets. One that no list could have named is taken to.
+func portLive(node *model.Node, number uint32) bool {
+	if port := node.Ports[number]; port != nil {
+		return !port.Dead
+	}
+	return !node.Status.PortsListed
+}
+
+// output sends a copy of t's packets to a port, reserved or not, and keeps t.
+func (r *run) output(t *thread, port uint32, at frame) {
+	switch port {
+	case flow.PortTable:
+		at.last = false
+		r.enterTable(t, t.packet, 0, at, true)
+		return
+	case flow.PortController:
+		r.toController(t, End{Why: SentToController})
+	case flow.PortInPort:
+		r.readInPort = true
+		if back := inPort(t); back == flow.PortController {
+			r.toController(t, End{Why: SentToController})
+		} else if back != flow.PortAny {
+			r.send(t, back, false)
+		}
+	case flow.PortNormal:
+		r.normal(t)
+		return
+	case flow.PortFlood, flow.PortAll:
+		r.flood(t, port == flow.PortAll)
+	case flow.PortAny, flow.PortUnset:
+	default:
+		r.send(t, port, true)
+	}
+	r.keep(t)
+}
+
+func (r *run) toController(t *thread, end End) {
+	r.markSent(t)
+	r.finish(t, end)
+}
+
+// floods reports whether a flood includes a port.
+func floods(node *model.Node, number uint32, all bool) bool {
+	port := node.Ports[number]
+	return portLive(node, number) && (port == nil || port.Config&flow.NoForward == 0 &&
+		port.State&flow.Blocked == 0 && (all || port.Config&flow.NoFlood == 0))
+}
+
+func (r *run) flood(t *thread, all bool) {
+	t.end = End{Why: NotForwarded, Name: "there is no other port to flood to"}
+	for _, port := range r.of(r.at.node).ports {
+		if floods(r.at.node, port, all) {
+			r.send(t, port, true)
+		}
+	}
+}
+
+// outputField sends to the port that a field names, which for a set of packets may be any.
+func (r *run) outputField(t *thread, src flow.Slice, at frame) {
+	number := r.load(t, src)
+	if number.free.IsZero() {
+		if number.value.Shr(16).IsZero() {
+			r.output(t, flow.WidenPort(uint16(number.value.Lo)), at)
+		} else {
+			t.end = End{Why: MissingPort, Number: uint32(number.value.Lo)}
+			r.keep(t)
+		}
+		return
+	}
+	reserved := []uint32{flow.PortInPort, flow.PortTable, flow.PortNormal, flow.PortFlood, flow.PortAll, flow.PortController}
+	for _, port := range append(reserved, r.of(r.at.node).ports...) {
+		if src.Bits < 16 && uint16(port)>>src.Bits != 0 {
+			continue
+		}
+		var named *thread
+		if named, t = r.split(t, t.packet.having(r.Sets, src.Span(), flow.Uint(uint64(uint16(port))))); named != nil {
+			r.output(named, port, at)
+		}
+		if t == nil {
+			return
+		}
+	}
+	t.end = End{Why: NotForwarded, Name: "the field " + src.Field.String() + " names no known port"}
+	r.keep(t)
+}
+
+// send puts a copy of t's packets on a port. With guard, that must not be the input port.
+func (r *run) send(t *thread, number uint32, guard bool) {
+	r.markSent(t)
+	first := len(r.exits)
+	r.transmit(t, number)
+	notFrom := number
+	if t.inPortWritten {
+		guard, notFrom = guard && inPort(t) == number, fromNoPort
+	}
+	if !guard || number == 0 {
+		return
+	}
+	for i, x := range r.exits[first:] {
+		if x.notFrom = notFrom; x.next.packet == nil {
+			x.next.packet = r.leaving(t, keepFrame)
+		}
+		if i == 0 {
+			x.alone = t.set
+		}
+	}
+}
+
+func (r *run) transmit(t *thread, number uint32) {
+	node := r.at.node
+	port, wire := node.Ports[number], node.Wires[number]
+	switch {
+	case number == flow.PortLocal && wire == nil:
+		r.onWire(t, func(t *thread) { r.finish(t, End{Why: LocalPort}).Out = number })
+	case port == nil && node.Status.PortsListed:
+		r.finish(t, End{Why: MissingPort, Number: number})
+	case port != nil && port.Dead:
+		r.finish(t, End{Why: DeadPort, Number: number})
+	case port != nil && (port.Config&flow.NoForward != 0 || port.State&flow.Blocked != 0):
+		r.finish(t, End{Why: NotForwarded, Name: "the output port is blocked or set to no-forward"})
+	case wire == nil && isTunnel(port):
+		r.onWire(t, func(t *thread) { r.tunnel(t, port) })
+	case wire == nil:
+		r.onWire(t, func(t *thread) { r.deliver(t, number) })
+	default:
+		r.onWire(t, func(t *thread) { r.crossAll(t, number, wire.Peers) })
+	}
+}
+
+// onWire calls do with t's packets as a port sends them: without the other bits of a tag that is
+// not present. do may change the set of its thread.
+func (r *run) onWire(t *thread, do func(*thread)) {
+	tag := t.packet.read(vlanStack[0])
+	if t.entered != nil || tag.value.Lo&flow.VLANPresent != 0 || tag.value.IsZero() && (tag.free.IsZero() || tag.free == flow.Ones(16)) {
+		do(r.fork(t, t.set))
+		return
+	}
+	tagged, untagged := r.split(r.fork(t, t.set), r.tagged(t))
+	if tagged != nil {
+		do(tagged)
+	}
+	if untagged != nil {
+		r.set(untagged, flow.VLANTCI, flow.Value{})
+		do(untagged)
+	}
+}
+
+// cross sends t's packets over a link. The packet's mark survives only a patch port.
+func (r *run) cross(t *thread, out uint32, peer model.End) {
+	keep := keepFrame
+	if port := r.at.node.Ports[out]; port != nil && port.Interface.Type == "patch" {
+		keep = keepMark
+	}
+	r.exit(t, Exit{Out: out, next: place{node: peer.Node, port: peer.Port, packet: r.leaving(t, keep)}})
+}
+
+// deliver sends t's packets out of an edge port.
+func (r *run) deliver(t *thread, out uint32) {
+	at, astray := model.End{Node: r.at.node, Port: out}, bdd.Empty
+	if len(r.hosts.at[at]) > 0 {
+		astray = r.forHostsElsewhere(t.packet, at, t.by)
+	}
+	wrong, right := r.split(t, astray)
+	if right != nil {
+		r.finish(right, End{Why: EdgePort, Number: out}).Out = out
+	}
+	if wrong != nil {
+		r.finish(wrong, End{Why: WrongHost, Number: out}).Out = out
+	}
+}

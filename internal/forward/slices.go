@@ -1,0 +1,94 @@
+package forward
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/model"
+)
+
+// rulesPerSlice is about how many rules of a node make a Graph cheapest for each rule: with fewer,
+// building the graph counts most, and with more, the sets grow.
+const rulesPerSlice = 128
+
+// Slices cuts a scope into disjoint ones that can be explored apart. A network that forwards by
+// destination is cut by prefix; any other stays whole.
+func (f *Facts) Slices(scope flow.Match) []flow.Match {
+	f.Complete()
+	var busiest []flow.Match
+	for _, node := range f.Network.Nodes {
+		if matches := overlapping(node, scope, len(busiest)); len(matches) > len(busiest) {
+			busiest = matches
+		}
+	}
+	return f.cut(nil, scope, busiest)
+}
+
+// cut halves a scope at the first bit of the Ethernet type or an IP destination that most rules test.
+func (f *Facts) cut(cuts []flow.Match, scope flow.Match, matches []flow.Match) []flow.Match {
+	if len(matches) <= rulesPerSlice {
+		return append(cuts, scope)
+	}
+	for word := range flow.EthDst.Span().Start / 64 {
+		for open := ^f.rewritten[word] &^ scope.Term(word).Mask; open != 0; open &^= 1 << (bits.Len64(open) - 1) {
+			bit := uint64(1) << (bits.Len64(open) - 1)
+			var halves [2][]flow.Match
+			for _, m := range matches {
+				t := m.Term(word)
+				if t.Value&bit == 0 {
+					halves[0] = append(halves[0], m)
+				}
+				if t.Mask&bit == 0 || t.Value&bit != 0 {
+					halves[1] = append(halves[1], m)
+				}
+			}
+			if shared := len(halves[0]) + len(halves[1]) - len(matches); 4*shared <= len(matches) {
+				cuts = f.cut(cuts, fixing(scope, word, bit, 0), halves[0])
+				return f.cut(cuts, fixing(scope, word, bit, bit), halves[1])
+			}
+		}
+	}
+	return append(cuts, scope)
+}
+
+func fixing(m flow.Match, word int, bit, value uint64) flow.Match {
+	terms := slices.Clone(m.Terms)
+	at, found := slices.BinarySearchFunc(terms, word, func(t flow.Term, word int) int { return t.Word - word })
+	if !found {
+		terms = slices.Insert(terms, at, flow.Term{Word: word})
+	}
+	terms[at].Mask |= bit
+	terms[at].Value |= value
+	return flow.Match{Terms: terms}
+}
+
+// overlapping returns the matches of a node's rules that overlap a scope, unless it cannot have
+// more than atLeast, or than one slice takes.
+func overlapping(node *model.Node, scope flow.Match, atLeast int) (matches []flow.Match) {
+	atLeast = max(atLeast+atLeast/4, rulesPerSlice)
+	if node.Router != nil {
+		for _, table := range node.Router.Tables {
+			if table.Len() > atLeast {
+				for _, route := range table.Overlapping(scope) {
+					matches = append(matches, route.Match)
+				}
+			}
+		}
+		return matches
+	}
+	size := 0
+	for _, table := range &node.Switch.Tables {
+		if table != nil {
+			size += table.Rules.Len()
+		}
+	}
+	for _, table := range &node.Switch.Tables {
+		if table != nil && size > atLeast {
+			for _, rule := range table.Rules.Overlapping(scope) {
+				matches = append(matches, rule.Match)
+			}
+		}
+	}
+	return matches
+}
