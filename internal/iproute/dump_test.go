@@ -185,7 +185,7 @@ func TestBadDumps(t *testing.T) {
 		text, want string
 	}{
 		{Routes, "default dev a\n10.0.0.0/33 dev a", `dump:2: "10.0.0.0/33" is not an IP`},
-		{Routes, "defualt via 10.0.0.1\ndefault dev a", `dump:1: "defualt" is not an IP`},
+		{Routes, "dxfault via 10.0.0.1\ndefault dev a", `dump:1: "dxfault" is not an IP`},
 		{Routes, "10.0.0.0/8 via", `dump:1: a value is missing after "via"`},
 		{Routes, "10.0.0.1/8 dev a", "its network is 10.0.0.0/8"},
 		{Routes, "10.0.0.0/8 dev a colour red", `"colour" is not a word of a route`},

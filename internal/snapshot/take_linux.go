@@ -25,6 +25,8 @@ import (
 type Options struct {
 	// Machine names the machine. It defaults to the host name.
 	Machine string
+	// Own is the namespace that stands for the machine itself. Nil is this process's.
+	Own *netns.Namespace
 	// Namespaces are the named namespaces to save. Nil means all of them.
 	Namespaces []string
 	// Replace allows the folder to hold an earlier snapshot, whose files are then removed.
@@ -66,7 +68,7 @@ func Take(ctx context.Context, folder string, options Options) (Result, error) {
 	}
 	defer t.close()
 	t.planSwitches()
-	if err := t.planRouters(options.Namespaces); err != nil {
+	if err := t.planRouters(options.Own, options.Namespaces); err != nil {
 		return Result{}, err
 	}
 	var group errgroup.Group
@@ -89,7 +91,8 @@ func Take(ctx context.Context, folder string, options Options) (Result, error) {
 
 type taker struct {
 	Result
-	jobs []*job
+	jobs   []*job
+	opened []*netns.Namespace
 }
 
 func (t *taker) identify(machine string) (err error) {
@@ -109,8 +112,8 @@ func (t *taker) identify(machine string) (err error) {
 }
 
 func (t *taker) close() {
-	for _, j := range t.jobs {
-		_ = j.namespace.Close()
+	for _, ns := range t.opened {
+		_ = ns.Close()
 	}
 }
 
@@ -176,9 +179,12 @@ func inode(path string) uint64 {
 	return stat.Ino
 }
 
-func (t *taker) planRouters(names []string) error {
+func (t *taker) planRouters(host *netns.Namespace, names []string) error {
 	own := inode("/proc/thread-self/ns/net")
-	t.planRouter(t.Machine, nil, own)
+	if host != nil {
+		own = inode(host.Path())
+	}
+	t.planRouter(t.Machine, host, own)
 	asked := names != nil
 	if !asked {
 		entries, err := os.ReadDir(netns.NamedDir)
@@ -202,11 +208,11 @@ func (t *taker) planRouters(names []string) error {
 			return err
 		}
 		if err == nil {
-			err = ns.Do(func() error { return nil })
+			t.opened = append(t.opened, ns)
+			err = ns.Do(func() error { return nil }) // to say once, not for each dump, that it is closed to us
 		}
 		switch {
 		case err != nil:
-			_ = ns.Close()
 			t.lackf("namespace %s: %v", name, err)
 		case name == t.Machine || strings.HasPrefix(name, "."):
 			t.planRouter("netns-"+name, ns, id)

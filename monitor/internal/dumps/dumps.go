@@ -106,6 +106,11 @@ func (s *source) events(wiring network.Topology) ([]traces.Event, error) {
 		events = append(events, n.event)
 	}
 	slices.SortFunc(events, func(a, b traces.Event) int { return cmp.Compare(a.Node, b.Node) })
+	for i := 1; i < len(events); i++ {
+		if events[i].Node == events[i-1].Node {
+			return nil, fmt.Errorf("two nodes would be named %s; give each machine a folder and a name of its own", events[i].Node)
+		}
+	}
 	if len(wiring.Links)+len(wiring.Hosts) == 0 {
 		return events, nil
 	}

@@ -47,22 +47,24 @@ func (f *folder) placeNodes() error {
 	return nil
 }
 
-// readMachines returns a machine for each name that database files bear, or one if there are none.
+// readMachines returns a machine for each output of ovs-vsctl show, or one if there is none.
 func (f *folder) readMachines() ([]*machine, error) {
 	var machines []*machine
 	for _, d := range f.databases {
-		i := slices.IndexFunc(machines, func(m *machine) bool { return m.label == d.node })
-		if i < 0 {
-			i = len(machines)
-			db := database{vlanModes: map[string]string{}, numbers: map[string]uint32{}}
-			machines = append(machines, &machine{name: d.node, label: d.node, database: db})
-		}
-		if err := machines[i].read(d, &f.notes); err != nil {
-			return nil, err
+		if d.kind == bridges && !slices.ContainsFunc(machines, func(m *machine) bool { return m.label == d.node }) {
+			machines = append(machines, &machine{name: d.node, label: d.node, database: newDatabase()})
 		}
 	}
 	if len(machines) == 0 {
-		machines = append(machines, &machine{})
+		machines = append(machines, &machine{database: newDatabase()})
+	}
+	for _, d := range f.databases {
+		i := slices.IndexFunc(machines, func(m *machine) bool { return m.label == d.node || len(machines) == 1 })
+		if i < 0 || d.kind == bridges && machines[i].bridges != nil {
+			f.warnf("%s: ignored: each machine has one MACHINE.vsctl, and its MACHINE.ovsdb bears the same name", d.path)
+		} else if err := machines[i].read(d, &f.notes); err != nil {
+			return nil, err
+		}
 	}
 	if m := machines[0]; len(machines) == 1 {
 		m.name, m.label = cmp.Or(f.machine, m.name), cmp.Or(m.label, f.manifest.Machine)

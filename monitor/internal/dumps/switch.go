@@ -66,9 +66,12 @@ func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], er
 		if best.Items == nil || cmp.Or(cmp.Compare(dump.Version, best.Version), len(dump.Items)-len(best.Items)) > 0 {
 			best, bestPath, ignored = dump, d.path, bestPath
 		}
-		if ignored != "" && ownName.MatchString(ignored) {
+		if ignored != "" && !n.folder.tolerant {
 			n.warnf("%s: ignored in favour of %s", ignored, bestPath)
 		}
+	}
+	if best.Partial {
+		n.warnf("%s: its last header announces more, so the dump was cut short or filtered", bestPath)
 	}
 	return best.Items, nil
 }
@@ -87,7 +90,7 @@ func printed[T any](dump ofctl.Dump[T], format func(*T) string) ofctl.Dump[strin
 	for i := range dump.Items {
 		lines[i] = format(&dump.Items[i])
 	}
-	return ofctl.Dump[string]{Version: dump.Version, Items: lines}
+	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}
 }
 
 // readFlows returns each flow as a line with numbers for its ports and tables. Printing costs as
@@ -109,7 +112,7 @@ func (n *node) readFlows(text textfile.File) (ofctl.Dump[string], error) {
 			lines[i] = format(&dump.Items[i])
 		}
 	}
-	return ofctl.Dump[string]{Version: dump.Version, Items: lines}, nil
+	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}, nil
 }
 
 // isPlain says that a line holds a flow alone, with no counters, comment or trace of pasting.

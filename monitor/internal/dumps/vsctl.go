@@ -21,6 +21,10 @@ type database struct {
 	encapIPs  []netip.Addr
 }
 
+func newDatabase() database {
+	return database{vlanModes: map[string]string{}, numbers: map[string]uint32{}}
+}
+
 type bridge struct {
 	name, failMode string
 	ports          []*port
