@@ -185,21 +185,20 @@ func (p *parser) output(s string) flow.Action {
 	return output(p.port(s))
 }
 
-// outputWithLength reads output(port=PORT,max_len=N). The port may be a field: ovs-ofctl has no way
-// to write that action's max_len.
+// outputWithLength reads output(port=PORT,max_len=N).
 func (p *parser) outputWithLength(s string) flow.Action {
-	var port, length string
+	a := flow.OutputTruncated{Port: flow.PortAny}
 	p.options(s, words{"port", "max_len"}, func(key, value string) {
 		if key == "port" {
-			port = value
+			a.Port = p.port(value)
 		} else {
-			length = value
+			a.MaxLen = p.uint32(value)
 		}
 	})
-	if strings.HasSuffix(port, "]") {
-		return flow.OutputField{Src: p.slice(port), MaxLen: p.uint16(length)}
+	if a.Port == flow.PortAny {
+		p.fail("expected output(port=PORT,max_len=BYTES)")
 	}
-	return flow.OutputTruncated{Port: p.port(port), MaxLen: p.uint32(length)}
+	return a
 }
 
 // reasonAction is the packet-in reason of a plain output to the controller.

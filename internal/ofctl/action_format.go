@@ -54,10 +54,7 @@ func appendAction(b []byte, action flow.Action) []byte {
 			return appendDecimal(b, ":", a.MaxLen)
 		}
 		return b
-	case flow.OutputField:
-		if a.MaxLen != wholePacket {
-			return closeList(appendDecimal(appendSlice(append(b, "output(port="...), a.Src), ",max_len=", a.MaxLen))
-		}
+	case flow.OutputField: // the syntax has no place for its MaxLen
 		return appendSlice(append(b, "output:"...), a.Src)
 	case flow.OutputTruncated:
 		return closeList(appendDecimal(appendPort(append(b, "output(port="...), a.Port), ",max_len=", a.MaxLen))
@@ -172,8 +169,6 @@ func appendSetField(b []byte, a flow.SetField) []byte {
 		}
 	case a.Spelling == flow.AsTunnel64 && exact:
 		return appendHex(append(b, "set_tunnel64:"...), a.Value)
-	case a.Spelling == flow.AsLegacy && exact && a.Field == flow.IPDSCP:
-		return appendDecimal(b, "mod_nw_tos:", a.Value.Lo<<2)
 	case a.Spelling == flow.AsLegacy && exact:
 		if write, ok := legacyWrites[a.Field]; ok {
 			b = append(append(b, write.name...), write.open...)

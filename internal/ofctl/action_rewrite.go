@@ -69,11 +69,8 @@ func (p *parser) rewrite(name, s string) flow.Action {
 
 func (p *parser) legacyWrite(f flow.Field, s string) flow.Action {
 	value := p.plainValue(f, s)
-	if f == flow.IPTOS {
-		if value.Lo&3 != 0 {
-			p.fail("%s is not a multiple of 4; the lowest two bits are ECN", s)
-		}
-		f, value = flow.IPDSCP, value.Shr(2)
+	if f == flow.IPTOS && value.Lo&3 != 0 && p.strict {
+		p.fail("%s is not a multiple of 4; the lowest two bits are ECN", s)
 	}
 	return flow.SetField{Field: f, Value: value, Mask: whole(f), Spelling: flow.AsLegacy}
 }

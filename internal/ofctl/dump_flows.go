@@ -86,8 +86,7 @@ func continuesFlow(item *wrapped, next string) bool {
 		key, _, _ := strings.Cut(next, "=")
 		repeats := ruleKeys.index(key) >= 0 && strings.Contains(item.text, key+"=")
 		// Mail breaks lines at spaces, which stand after commas and flags, and before the actions.
-		afterFlag := ruleFlagWords.index(item.text[strings.LastIndexAny(item.text, " ,")+1:]) >= 0
-		return !repeats && (item.broken || afterFlag || strings.HasPrefix(next, "action") || strings.HasSuffix(key, "_timeout"))
+		return !repeats && (item.broken || item.endsWithFlag() || strings.HasPrefix(next, "action") || strings.HasSuffix(key, "_timeout"))
 	case item.depth > 0:
 		return item.broken
 	}

@@ -124,7 +124,7 @@ func (p *parser) slice(s string) flow.Slice {
 	switch {
 	case !closed || !firstOK || !lastOK || !first.Or(last).Shr(16).IsZero() || first.Lo > last.Lo:
 		p.fail("%s should be like %s[0..3]", quote(s), name)
-	case int(last.Lo) < max(f.Width(), f.Span().Bits):
+	case int(last.Lo) < choose(p.strict, f.Width(), 8*f.Info().Bytes):
 		return flow.Slice{Field: f, Offset: int(first.Lo), Bits: int(last.Lo-first.Lo) + 1}
 	case isTunnelOption(f):
 		p.meetForeign(f.String())

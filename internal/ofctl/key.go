@@ -165,7 +165,7 @@ func respellAlone(action flow.Action) flow.Action {
 			return flow.Output{Port: flow.PortController, MaxLen: a.MaxLen}
 		}
 	case flow.OutputField:
-		return flow.OutputField{Src: widest(a.Src), MaxLen: wholePacket} // no dump shows its max_len
+		return flow.OutputField{Src: widest(a.Src)}
 	case flow.Move:
 		return flow.Move{Src: widest(a.Src), Dst: widest(a.Dst)}
 	case flow.StackPush:

@@ -53,11 +53,12 @@ var flowModLine = regexp.MustCompile(`(?m)_FLOW_MOD .*?\): ADD (.*)`)
 func ovsReading(t *testing.T, version string, lines []string) []string {
 	t.Helper()
 	var readings []string
-	for _, found := range flowModLine.FindAllStringSubmatch(ovsOfctl(t, "-O", version, "parse-flows", writeLines(t, lines)), -1) {
+	out := ovsOfctl(t, "-O", version, "parse-flows", writeLines(t, lines))
+	for _, found := range flowModLine.FindAllStringSubmatch(out, -1) {
 		readings = append(readings, found[1])
 	}
 	if len(readings) != len(lines) {
-		t.Fatalf("ovs-ofctl read %d flows from %d lines in %s: %q", len(readings), len(lines), version, readings)
+		t.Fatalf("ovs-ofctl read %d flows from %d lines in %s:\n%s", len(readings), len(lines), version, out)
 	}
 	return readings
 }
@@ -127,7 +128,7 @@ func TestSpellingsMeanWhatTheyDoToOVS(t *testing.T) {
 // diff-flows does not normalise what it reads, so these are compared only as flow-mods.
 func TestMatchesAreNormalisedAsByOVS(t *testing.T) {
 	written := []string{
-		"tp_dst=80,actions=drop", "nw_dst=192.0.2.1,actions=set_field:0xff/0xf->reg0", "ipv6,nw_dst=192.0.2.1,tcp_flags=1,actions=1",
+		"tp_dst=80,actions=drop", "nw_dst=192.0.2.1,actions=1", "ipv6,nw_dst=192.0.2.1,tcp_flags=1,actions=1",
 		"icmp6,icmp_type=136,nd_tll=0:0:0:0:0:1,nd_sll=0:0:0:0:0:2,actions=1", "arp,nw_tos=4,nw_ttl=1,mpls_label=1,actions=1",
 	}
 	for i, reading := range ovsReading(t, "OpenFlow15", written) {

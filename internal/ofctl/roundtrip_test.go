@@ -98,7 +98,7 @@ func (g generator) action(depth int) flow.Action {
 	nat := flow.NAT{Src: true, Random: g.flag(), AddrMin: address, AddrMax: pick(g, netip.Addr{}, address.Next()), PortMin: g.u16(), PortMax: g.u16()}
 	return pick[flow.Action](g,
 		flow.Output{Port: g.port()}, flow.Output{Port: flow.PortController, MaxLen: g.u16()},
-		flow.OutputField{Src: g.slice(width), MaxLen: g.u16()}, flow.OutputTruncated{Port: g.port(), MaxLen: g.u32()},
+		flow.OutputField{Src: g.slice(width), MaxLen: wholePacket}, flow.OutputTruncated{Port: g.port(), MaxLen: g.u32()},
 		flow.Enqueue{Port: g.port(), Queue: g.u32()}, flow.ToGroup{ID: g.u32()}, flow.ToMeter{ID: g.u32()},
 		flow.Controller{MaxLen: g.u16(), ID: g.u16(), Reason: uint8(g.u16()), Userdata: pick(g, nil, []byte{0, 1}), Pause: g.flag(), Meter: g.u32()},
 		flow.Bundle{Fields: g.u16(), Algorithm: g.u16(), Members: pick(g, nil, []uint32{g.port(), 2}), Dst: pick(g, flow.Slice{}, g.slice(16))},

@@ -58,7 +58,7 @@ func unwrap(lines []textfile.Line, width int, continues func(*wrapped, string) b
 		if taken == 0 {
 			joined.WriteString(strings.TrimSuffix(piece, `\`))
 		}
-		if !item.full && !strings.HasSuffix(piece, `\`) || strings.HasPrefix(next, "actions=") {
+		if !item.full && !strings.HasSuffix(piece, `\`) || strings.HasPrefix(next, "actions=") || item.endsWithFlag() {
 			joined.WriteByte(' ')
 		}
 		joined.WriteString(strings.TrimSuffix(next, `\`))
@@ -73,6 +73,11 @@ func (w *wrapped) note(piece string, full bool) {
 	// The keyword itself may have been split.
 	w.hasActions = w.hasActions || hasActions(w.text[max(0, len(w.text)-len(piece)-len("actions=")):])
 	w.full, w.broken = full, full || strings.HasSuffix(piece, ",") || strings.HasSuffix(piece, `\`)
+}
+
+func (w *wrapped) endsWithFlag() bool {
+	tail := w.text[max(0, len(w.text)-shortestWrap):]
+	return !w.hasActions && ruleFlagWords.index(tail[strings.LastIndexAny(tail, " ,")+1:]) >= 0
 }
 
 // CutComment removes a "#" that is outside quotes, with all that follows it.
