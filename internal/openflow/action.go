@@ -224,7 +224,7 @@ func (d *decoder) standardAction(o op) flow.Action {
 	case opPushVLAN:
 		return flow.PushVLAN{EthType: d.u16()}
 	case opPopVLAN:
-		return flow.PopVLAN{}
+		return flow.PopVLAN{Strip: d.version == V10}
 	case opPushMPLS:
 		return flow.PushMPLS{EthType: d.u16()}
 	case opPopMPLS:

@@ -47,7 +47,7 @@ func (d *decoder) rewrite(o op) flow.Action {
 		return setWhole(flow.TunID, uint64(d.u32()), flow.AsLegacy)
 	case opSetTunnel64:
 		d.skip(6)
-		return setWhole(flow.TunID, d.u64(), flow.AsLegacy)
+		return setWhole(flow.TunID, d.u64(), flow.AsTunnel64)
 	case opMove, opCopyField, opONFCopyField:
 		return d.move(o)
 	}
@@ -170,8 +170,8 @@ func (e *encoder) setField(a flow.SetField) {
 
 // legacySet reports whether an action of the field's own does the job.
 func (e *encoder) legacySet(a flow.SetField) bool {
-	if a.Field == flow.TunID && e.version < V12 && a.Spelling == flow.AsLegacy {
-		if a.Value.Lo>>32 == 0 {
+	if a.Field == flow.TunID && e.version < V12 && (a.Spelling == flow.AsLegacy || a.Spelling == flow.AsTunnel64) {
+		if a.Value.Lo>>32 == 0 && a.Spelling == flow.AsLegacy {
 			e.simpleAction(opSetTunnel, a.Value.Lo, 2+4)
 		} else {
 			e.simpleAction(opSetTunnel64, a.Value.Lo, 6+8)

@@ -75,6 +75,9 @@ func (m *draft) add(e *entry) bool {
 		return false
 	case e.Field == flow.InPort16 && !e.masked:
 		m.setExact(flow.InPort, uint64(flow.WidenPort(uint16(e.value.Lo))))
+	case e.Field == flow.CTState: // Its other bits have no meaning, and no dump shows them.
+		m.set(flow.CTState, e.value, e.mask.And(flow.Uint(flow.CTDstNAT<<1-1)))
+	case e.Field == flow.PacketType && e.value.IsZero(): // Ethernet goes without saying.
 	case e.Field == flow.IPTOS:
 		m.set(flow.IPDSCP, e.value.Shr(2), e.mask.Shr(2))
 	default:
