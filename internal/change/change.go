@@ -5,6 +5,7 @@ package change
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/med/med/internal/flow"
@@ -62,13 +63,20 @@ func unpaste(file textfile.File) []textfile.Line {
 	return file.Unpaste().Lines
 }
 
-// startsUpdate reports whether a word is one that follows a node's name.
+// The words that follow a node's name.
+var (
+	switchWords = []string{"add", "delete", "modify", "delete_strict", "modify_strict", "flow", "group", "meter"}
+	allWords    = append([]string{"port", "route", "rule", "address", "nexthop", "neigh", "link"}, switchWords...)
+)
+
+// forSwitch reports whether an update that starts with word is in the syntax of ovs-ofctl. It comes
+// before ip, which takes "add" as short for "address".
+func forSwitch(word string) bool {
+	return slices.Contains(switchWords, strings.ReplaceAll(strings.ToLower(word), "-", "_")) || strings.ContainsAny(word, "=,")
+}
+
 func startsUpdate(word string) bool {
-	switch strings.ToLower(word) {
-	case "flow", "add", "modify", "modify_strict", "delete", "delete_strict", "group", "meter", "port":
-		return true
-	}
-	return strings.Contains(word, "=") || iproute.IsCommand(word)
+	return forSwitch(word) || strings.EqualFold(word, "port") || iproute.IsCommand(word)
 }
 
 type reader struct {
@@ -113,17 +121,16 @@ func readUpdate(step *Step, text string, names *ofctl.Names) (err error) {
 	switch word, rest := ofctl.CutWord(text); {
 	case strings.EqualFold(word, "port"):
 		step.Port, err = readPortState(rest)
-	case !strings.Contains(text, "actions=") && !isSwitchVerb(word) && iproute.IsCommand(text):
+	case forSwitch(word):
+		step.Switch, step.Warning, err = ofctl.ParseUpdateWarning(text, names)
+	case !strings.Contains(text, "=") && iproute.IsCommand(text):
 		step.Router = new(routing.Update)
 		*step.Router, err = iproute.ParseUpdate(text)
 	default:
-		step.Switch, step.Warning, err = ofctl.ParseUpdateWarning(text, names)
+		err = fmt.Errorf("after the node, expected one of %s; found %q%s", strings.Join(allWords, ", "), word, textfile.Suggest(word, allWords))
 	}
 	return err
 }
-
-// isSwitchVerb keeps "add" from ip, which takes it as short for "address".
-func isSwitchVerb(word string) bool { return strings.EqualFold(word, "add") }
 
 func readPortState(text string) (*PortState, error) {
 	port, state := ofctl.CutWord(text)

@@ -237,7 +237,8 @@ func TestKeysSurviveTranslationByOVS(t *testing.T) {
 		"dl_vlan=0xffff,actions=mod_vlan_pcp:1,enqueue:1:2",
 		"udp,actions=mod_tp_dst:4,set_field:9->udp_src,mod_nw_tos:32,mod_nw_ecn:1,mod_nw_ttl:3,mod_nw_dst:192.0.2.1,dec_ttl",
 		"actions=set_field:0x0f/0xf0f->reg0,set_field:0x10000000000000002->xxreg1,set_tunnel:5,note:01,controller(max_len=3)",
-		"ip,actions=ct(commit,exec(set_field:0x100000000000000001->ct_label)),clone(set_field:1->reg1),write_metadata:1/3,goto_table:3",
+		"ip,actions=ct(commit,exec(set_field:0x100000000000000001->ct_label)),clone(set_field:1->reg1),goto_table:3",
+		"actions=1,write_metadata:1/3",
 	}
 	for _, version := range []string{"OpenFlow10", "OpenFlow12", "OpenFlow13", "OpenFlow15"} {
 		for i, reading := range ovsReading(t, version, flows) {
