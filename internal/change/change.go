@@ -72,7 +72,8 @@ var (
 // forSwitch reports whether an update that starts with word is in the syntax of ovs-ofctl. It comes
 // before ip, which takes "add" as short for "address".
 func forSwitch(word string) bool {
-	return slices.Contains(switchWords, strings.ReplaceAll(strings.ToLower(word), "-", "_")) || strings.ContainsAny(word, "=,")
+	return slices.Contains(switchWords, word) || strings.ContainsAny(word, "=,") ||
+		slices.Contains(switchWords, strings.ReplaceAll(strings.ToLower(word), "-", "_"))
 }
 
 func startsUpdate(word string) bool {

@@ -27,8 +27,8 @@ func (p *parser) actions(s string) []flow.Action {
 		s = ""
 	}
 	var list actionList
-	if s != "" && !strings.EqualFold(s, "drop") {
-		list.actions = make([]flow.Action, 0, min(strings.Count(s, ",")+1, 8))
+	if s != "" && s != "drop" {
+		list.actions = carve(&p.freeActions, min(strings.Count(s, ",")+1, 8), p.chunk)
 	}
 	for t := (token{}); p.next(&s, &t) && p.err == nil; {
 		p.addAction(&list, &t)
@@ -84,7 +84,18 @@ func (p *parser) barePort(t *token) flow.Action {
 	return flow.Output{Port: port}
 }
 
-func output(port uint32) flow.Output {
+// lowOutputs saves allocating the commonest actions.
+var lowOutputs = func() (outputs [256]flow.Action) {
+	for port := range outputs {
+		outputs[port] = flow.Output{Port: uint32(port)}
+	}
+	return outputs
+}()
+
+func output(port uint32) flow.Action {
+	if port < uint32(len(lowOutputs)) {
+		return lowOutputs[port]
+	}
 	if port == flow.PortController {
 		return flow.Output{Port: port, MaxLen: wholePacket}
 	}

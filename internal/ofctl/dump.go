@@ -89,11 +89,11 @@ func readDump[T any](file textfile.File, kind dumpKind[T]) (Dump[T], error) {
 // content returns a line without its indentation and line number.
 func content(text string) string {
 	_, text = textfile.CutLineNumber(text)
-	return strings.TrimLeft(text, " \t")
+	return textfile.TrimIndent(text)
 }
 
 func findHeader(text string) []string {
-	if text = content(text); len(text) < 4 || !strings.EqualFold(text[:3], "OFP") && !strings.EqualFold(text[:2], "NX") {
+	if text = content(text); len(text) < 4 || text[0]|0x20 != 'o' && text[0]|0x20 != 'n' || text[1]|0x20 != 'f' && text[1]|0x20 != 'x' {
 		return nil
 	}
 	return replyHeader.FindStringSubmatch(text)

@@ -40,10 +40,12 @@ func ReadFlows(file textfile.File, names *Names) (Dump[Flow], error) {
 
 func readFlows(file textfile.File, names *Names) (Dump[Flow], error) {
 	var firstInTable [256]int // the index of each table's first flow, plus one
-	read := func(d *dumpReader[Flow], lines []textfile.Line) (int, error) {
-		taken, err := readItem(d, lines, names, continuesFlow, (*parser).addedFlow)
-		if err != nil {
-			return taken, err
+	p := parser{names: names, chunk: min(len(file.Lines), 1024)}
+	read := func(d *dumpReader[Flow], lines []textfile.Line) (taken int, err error) {
+		if taken = 1; !p.wholeFlow(d, lines) {
+			if taken, err = readItem(d, lines, names, continuesFlow, (*parser).addedFlow); err != nil {
+				return taken, err
+			}
 		}
 		switch first := &firstInTable[d.Items[len(d.Items)-1].Table]; {
 		case *first == 0:
@@ -54,6 +56,33 @@ func readFlows(file textfile.File, names *Names) (Dump[Flow], error) {
 		return taken, err
 	}
 	return readDump(file, dumpKind[Flow]{"dump-flows", startsFlow, read})
+}
+
+// wholeFlow is the quick way for a flow on one line. It reports whether the first line was one.
+func (p *parser) wholeFlow(d *dumpReader[Flow], lines []textfile.Line) bool {
+	text := CutComment(content(lines[0].Text))
+	if len(lines) > 1 {
+		var item wrapped
+		if item.noteEnd(text, len(lines[0].Text), d.width); mayContinue(&item, textfile.TrimIndent(lines[1].Text)) {
+			return false
+		}
+	}
+	p.err = nil
+	f := p.addedFlow(text)
+	if p.err == nil {
+		d.add(f, lines[0].Number)
+	}
+	return p.err == nil
+}
+
+// mayContinue reports whether next may be the rest of a flow that reads as a whole one without it.
+// Outside parentheses actions have no equals sign, and the first line of a flow has one.
+func mayContinue(item *wrapped, next string) bool {
+	if !item.broken && !strings.HasPrefix(next, ",") {
+		return false
+	}
+	before, _, found := strings.Cut(next, "=")
+	return !found || strings.Contains(before, "(")
 }
 
 // addedFlow reads a flow, after the "add" that a file for add-flows may have.
@@ -78,8 +107,7 @@ func hasActions(text string) bool {
 	return strings.Contains(text, "actions=") || strings.Contains(text, "action=") || strings.Contains(text, "actions:")
 }
 
-// continuesFlow reports whether next is the rest of a wrapped flow. Outside parentheses, actions have
-// no equals sign, and the first line of a flow has one.
+// continuesFlow reports whether next is the rest of a wrapped flow.
 func continuesFlow(item *wrapped, next string) bool {
 	switch {
 	case !item.hasActions:
@@ -90,8 +118,7 @@ func continuesFlow(item *wrapped, next string) bool {
 	case item.depth > 0:
 		return item.broken
 	}
-	equals, open := strings.IndexByte(next, '='), strings.IndexByte(next, '(')
-	return (item.broken || strings.HasPrefix(next, ",")) && (equals < 0 || open >= 0 && open < equals)
+	return mayContinue(item, next)
 }
 
 // ReadGroups reads the output of dump-groups.

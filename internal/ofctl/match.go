@@ -22,7 +22,8 @@ func ParseMatch(text string, names *Names) (flow.Match, error) {
 // A matchBuilder collects the fields of a match in any order.
 type matchBuilder struct {
 	flow.Match
-	needs uint32 // a bit for each flow.Prerequisite of the fields so far
+	seen  [4]uint64 // a bit for each flow.Field so far
+	needs uint32    // a bit for each flow.Prerequisite of the fields so far
 	// normalized says that finish met a field without its prerequisite.
 	normalized bool
 	// With track set, given lists each field that was written.
@@ -38,18 +39,16 @@ type givenField struct {
 
 // set adds to what the match demands of f.
 func (m *matchBuilder) set(f flow.Field, value, mask flow.Value) {
-	if m.Terms == nil && !mask.IsZero() {
-		m.Terms = make([]flow.Term, 0, 3)
-	}
 	m.needs |= 1 << f.Info().Needs
 	m.Set(f, value, mask)
 }
 
 // replace is set for a field that may have been given before: the last one counts.
 func (m *matchBuilder) replace(f flow.Field, value, mask flow.Value) {
-	if _, old := m.Get(f); !old.AndNot(mask).IsZero() {
+	if m.seen[f/64]>>(f%64)&1 != 0 {
 		m.Match = without(m.Match, f)
 	}
+	m.seen[f/64] |= 1 << (f % 64)
 	m.set(f, value, mask)
 }
 
@@ -74,6 +73,12 @@ func (m *matchBuilder) finish() flow.Match {
 			m.normalized = true
 			break
 		}
+	}
+	if len(m.Terms) == 0 {
+		m.Terms = nil
+	}
+	if len(m.Opaque) < 2 {
+		return m.Match
 	}
 	slices.SortStableFunc(m.Opaque, func(a, b flow.OpaqueField) int {
 		if a.Wire != nil || b.Wire != nil { // these keep the order that they came in

@@ -54,7 +54,9 @@ func (p *parser) requireAddable(line *flowLine) {
 }
 
 func (p *parser) flowLine(line *flowLine, s string) {
+	const shortFlow = 64 // bytes; such a flow seldom has more than two terms
 	line.Priority, line.outPort, line.outGroup = flow.DefaultPriority, flow.PortAny, flow.GroupAny
+	line.match.Terms = carve(&p.freeTerms, choose(len(s) < shortFlow, 2, 4), p.chunk)
 	for t := (token{}); !line.hasActions && p.next(&s, &t) && p.err == nil; {
 		key := t.key
 		if key != "" && key[0] < 'a' {
@@ -132,7 +134,7 @@ func (p *parser) counter(s string) uint64 {
 }
 
 func (p *parser) duration(s string) time.Duration {
-	secondsText, fractionText, _ := strings.Cut(strings.TrimRight(s, "sS"), ".")
+	secondsText, fractionText, _ := strings.Cut(strings.TrimSuffix(strings.TrimSuffix(s, "s"), "S"), ".")
 	seconds, ok := digits(secondsText, 10)
 	fraction, fractionOK := digits(fractionText, 10)
 	if !ok || !seconds.Shr(32).IsZero() || fractionText != "" && !fractionOK || len(fractionText) > 9 {

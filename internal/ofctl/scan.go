@@ -1,7 +1,6 @@
 package ofctl
 
 import (
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"math/bits"
@@ -20,6 +19,20 @@ type parser struct {
 	// foreign is a field that package flow lacks, if the current action names one.
 	foreign string
 	depth   int
+	// With chunk above zero, the parser serves many items and allocates for that many at once.
+	chunk       int
+	freeTerms   []flow.Term
+	freeActions []flow.Action
+}
+
+// carve returns an empty slice with room for n elements, out of *free where it can.
+func carve[T any](free *[]T, n, chunk int) []T {
+	if len(*free) < n {
+		*free = make([]T, n+chunk)
+	}
+	carved := (*free)[:0:n]
+	*free = (*free)[n:]
+	return carved
 }
 
 func (p *parser) fail(format string, args ...any) {
@@ -37,9 +50,11 @@ func (p *parser) check(err error) {
 // blame puts the name of what was being read before an error, if that is new since before.
 func (p *parser) blame(before error, what string) {
 	if before == nil && p.err != nil {
-		p.err = fmt.Errorf("%s: %w", what, p.err)
+		p.wrap(what)
 	}
 }
+
+func (p *parser) wrap(what string) { p.err = fmt.Errorf("%s: %w", what, p.err) }
 
 // result returns v, or the zero value with the parser's error.
 func result[T any](p *parser, v T) (T, error) {
@@ -103,8 +118,10 @@ func (p *parser) next(rest *string, t *token) bool {
 func (p *parser) endOfValue(s string, i int) int {
 	depth := 0
 	for ; i < len(s); i++ {
-		switch class := classes[s[i]]; {
-		case class&(separator|nests) == 0:
+		if classes[s[i]]&(separator|nests) == 0 {
+			continue
+		}
+		switch {
 		case s[i] == '(':
 			depth++
 		case s[i] == ')':
@@ -232,13 +249,19 @@ func (p *parser) maskedUint64(s string) (value, mask uint64) {
 }
 
 // bytes reads pairs of hex digits, with optional dots between them.
-func (p *parser) bytes(s string) []byte {
-	b, err := hex.DecodeString(strings.ReplaceAll(s, ".", ""))
-	if err != nil {
-		p.fail("%s is not pairs of hex digits", quote(s))
+func (p *parser) bytes(s string) (b []byte) {
+	if s != "" {
+		b = make([]byte, 0, len(s)/3+1)
 	}
-	if len(b) == 0 {
-		return nil
+	for i := 0; i < len(s); i += 2 {
+		if i > 0 && s[i] == '.' {
+			i++
+		}
+		if i+1 >= len(s) || digit(s[i])|digit(s[i+1]) > 15 {
+			p.fail("%s is not pairs of hex digits", quote(s))
+			break
+		}
+		b = append(b, byte(digit(s[i])<<4|digit(s[i+1])))
 	}
 	return b
 }

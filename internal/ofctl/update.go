@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/textfile"
 )
 
 // The commands that each kind of update has.
@@ -45,10 +46,10 @@ func ParseUpdateWarning(text string, names *Names) (update flow.Update, warning 
 
 // CutWord splits text after its first word, and trims the space around that.
 func CutWord(text string) (word, rest string) {
-	text = strings.TrimLeft(text, " \t")
+	text = textfile.TrimIndent(text)
 	for i := range len(text) {
 		if text[i] == ' ' || text[i] == '\t' {
-			return text[:i], strings.TrimLeft(text[i:], " \t")
+			return text[:i], textfile.TrimIndent(text[i:])
 		}
 	}
 	return text, ""

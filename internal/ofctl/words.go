@@ -46,6 +46,9 @@ func flagWords(f flow.Field) words {
 
 // index finds a word in any letter case, or returns -1.
 func (w words) index(word string) int {
+	if i := slices.Index(w, word); i >= 0 && word != "" {
+		return i
+	}
 	return slices.IndexFunc(w, func(known string) bool { return known != "" && strings.EqualFold(known, word) })
 }
 

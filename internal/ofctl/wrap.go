@@ -50,8 +50,9 @@ func unwrap(lines []textfile.Line, width int, continues func(*wrapped, string) b
 	item := wrapped{text: CutComment(content(lines[0].Text))}
 	var joined strings.Builder
 	for piece := item.text; taken+1 < len(lines); taken++ {
-		item.note(piece, len(lines[taken].Text) == width && width >= shortestWrap)
-		next := CutComment(strings.TrimLeft(lines[taken+1].Text, " \t"))
+		item.note(piece)
+		item.noteEnd(piece, len(lines[taken].Text), width)
+		next := CutComment(textfile.TrimIndent(lines[taken+1].Text))
 		if !continues(&item, next) || findHeader(next) != nil {
 			break
 		}
@@ -68,11 +69,16 @@ func unwrap(lines []textfile.Line, width int, continues func(*wrapped, string) b
 }
 
 // note records the piece that was just added to the text.
-func (w *wrapped) note(piece string, full bool) {
+func (w *wrapped) note(piece string) {
 	w.depth += strings.Count(piece, "(") - strings.Count(piece, ")")
 	// The keyword itself may have been split.
 	w.hasActions = w.hasActions || hasActions(w.text[max(0, len(w.text)-len(piece)-len("actions=")):])
-	w.full, w.broken = full, full || strings.HasSuffix(piece, ",") || strings.HasSuffix(piece, `\`)
+}
+
+// noteEnd records how the line that held a piece ended.
+func (w *wrapped) noteEnd(piece string, length, width int) {
+	w.full = length == width && width >= shortestWrap
+	w.broken = w.full || strings.HasSuffix(piece, ",") || strings.HasSuffix(piece, `\`)
 }
 
 func (w *wrapped) endsWithFlag() bool {

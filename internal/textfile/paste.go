@@ -28,13 +28,17 @@ func (f File) Unquote() File {
 	kept := make([]Line, 0, len(f.Lines))
 	text, levels := "", 0
 	for _, line := range f.Lines {
+		if undecorated(line.Text) {
+			text, levels, kept = line.Text, 0, append(kept, line)
+			continue
+		}
 		// Where a line was wrapped in the middle of "->", that ">" is no quoting.
 		if !strings.HasSuffix(text, "-") || strings.HasSuffix(text, "--") {
 			levels = math.MaxInt
 		}
 		text, levels = cutQuoting(untypeset(line.Text), levels)
 		text = strings.TrimRight(text, " \t\f\x1a")
-		if !decoration(strings.TrimLeft(text, " \t")) {
+		if !decoration(TrimIndent(text)) {
 			kept = append(kept, Line{line.Number, text})
 		}
 	}
@@ -48,8 +52,42 @@ var (
 	lineNumber = regexp.MustCompile(`^\s*(\d{1,9})(\t| ?[|│] ?|[.)] |: ?| |$)`)
 )
 
+// TrimIndent removes leading spaces and tabs.
+func TrimIndent(text string) string {
+	for text != "" && (text[0] == ' ' || text[0] == '\t') {
+		text = text[1:]
+	}
+	return text
+}
+
+// suspect marks the bytes without which a line has no typesetting, comment or shell prompt.
+var suspect = func() (table [256]uint8) {
+	for c := range table {
+		if c < ' ' && c != '\t' || c > '~' || c == '$' || c == '#' || c == '%' {
+			table[c] = 1
+		}
+	}
+	return table
+}()
+
+// undecorated is a quick test for the usual line, which Unquote leaves as it is.
+func undecorated(text string) bool {
+	text = TrimIndent(text)
+	if text == "" || text[len(text)-1] <= ' ' || strings.IndexByte(">`~Pm(", text[0]) >= 0 {
+		return false
+	}
+	var found uint8
+	for ; len(text) >= 4; text = text[4:] {
+		found |= suspect[text[0]] | suspect[text[1]] | suspect[text[2]] | suspect[text[3]]
+	}
+	for i := range len(text) {
+		found |= suspect[text[i]]
+	}
+	return found == 0
+}
+
 func untypeset(text string) string {
-	if printableASCII(text) {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r == '\x1b' }) {
 		return text
 	}
 	return strings.Map(func(r rune) rune {
@@ -63,15 +101,6 @@ func untypeset(text string) string {
 		}
 		return r
 	}, colour.ReplaceAllString(text, ""))
-}
-
-func printableASCII(text string) bool {
-	for i := range len(text) {
-		if c := text[i]; c-' ' >= 0x60 && c != '\t' {
-			return false
-		}
-	}
-	return true
 }
 
 // cutQuoting removes at most limit levels of quoting.
@@ -100,7 +129,7 @@ func decoration(text string) bool {
 // CutLineNumber splits off what looks like a line number; number is -1 if there is none. It serves
 // formats whose own lines never start with a number.
 func CutLineNumber(text string) (number int, rest string) {
-	if start := strings.TrimLeft(text, " \t"); start == "" || start[0] < '0' || start[0] > '9' {
+	if start := TrimIndent(text); start == "" || start[0] < '0' || start[0] > '9' {
 		return -1, text
 	}
 	found := lineNumber.FindStringSubmatch(text)
