@@ -31,6 +31,8 @@ type Gap struct {
 	Bytes  int64  `json:"bytes,omitempty"`
 	// Harmless says that no update can have been among what was missed.
 	Harmless bool `json:"harmless,omitempty"`
+	// AtStart says that what was missed is a connection's past, from before a capture began.
+	AtStart bool `json:"at_start,omitempty"`
 }
 
 // SwitchDump is what a switch holds. A nil list was not dumped; an empty one was, and held nothing.

@@ -98,15 +98,7 @@ func (o *opener) open(ctx context.Context, files []*extent) (*Capture, error) {
 		return nil, s.whyEmpty(files[0])
 	}
 	identify(s.channels)
-	c := &Capture{files: files}
-	for _, ch := range s.channels {
-		if ch.node != nil {
-			c.channels = append(c.channels, ch)
-			ch.number = uint32(len(c.channels))
-		}
-	}
-	c.warnings = s.warnings(files)
-	return c, nil
+	return &Capture{files: files, channels: s.channels, warnings: s.warnings(files)}, nil
 }
 
 // join surveys together the captures that share a connection.

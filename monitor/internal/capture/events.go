@@ -83,6 +83,10 @@ func (r *reading) emit(c *channel, kind traces.Kind, data []byte) {
 	}, nil)
 }
 
+func (r *reading) emitJSON(c *channel, kind traces.Kind, value any) {
+	r.emit(c, kind, live.Event("", kind, value).Data)
+}
+
 // A conversation is a channel while it is being read.
 type conversation struct {
 	*channel
@@ -99,6 +103,8 @@ type speaker struct {
 	holes []span
 	// reported says that a gap, which is not harmless, stands for all that is lost until the next message.
 	reported bool
+	// opening says that no message has been found yet in a stream that was joined in the middle.
+	opening bool
 }
 
 func (r *reading) begin(ch *channel) *conversation {
@@ -112,10 +118,16 @@ func (r *reading) begin(ch *channel) *conversation {
 			s.kind, s.direction = traces.FromSwitch, openflow.FromSwitch
 		}
 	}
-	r.emit(ch, traces.Connect, live.Event("", traces.Connect, payload.Connect{
+	r.emitJSON(ch, traces.Connect, payload.Connect{
 		Switch: ch.switchEnd().String(), Controller: ch.controllerEnd().String(),
 		DatapathID: ch.node.datapath, MidStream: !ch.handshake,
-	}).Data)
+	})
+	if !ch.handshake {
+		c.sides[0].opening, c.sides[1].opening = true, true
+		if ch == ch.node.firstMidStream() {
+			r.emitJSON(ch, traces.Gap, payload.Gap{Reason: "the capture starts in the middle of the connection", AtStart: true})
+		}
+	}
 	return c
 }
 
@@ -162,7 +174,7 @@ func (c *conversation) end() {
 }
 
 func (s *speaker) message(msg []byte) {
-	s.reported = false
+	s.reported, s.opening = false, false
 	s.conversation.reading.emit(s.conversation.channel, s.kind, msg)
 }
 
@@ -177,7 +189,11 @@ func (s *speaker) missed(n int64) {
 	s.gap("the capture lacks segments", n, n < smallestUpdate || s.kind == traces.FromSwitch && n < smallestRefusal)
 }
 
-func (s *speaker) skipped(n int) { s.gap("bytes that are no whole message", int64(n), false) }
+func (s *speaker) skipped(n int) {
+	if !s.opening {
+		s.gap("bytes that are no whole message", int64(n), false)
+	}
+}
 
 func (s *speaker) gap(what string, n int64, harmless bool) {
 	if s.reported {
@@ -188,6 +204,7 @@ func (s *speaker) gap(what string, n int64, harmless bool) {
 	if s.kind == traces.FromSwitch {
 		way = " from the switch"
 	}
-	gap := payload.Gap{Reason: what + way, Bytes: n, Harmless: harmless}
-	s.conversation.reading.emit(s.conversation.channel, traces.Gap, live.Event("", traces.Gap, gap).Data)
+	// A gap with no node would stand for the whole network.
+	c := s.conversation
+	c.reading.emitJSON(c.channel, traces.Gap, payload.Gap{Reason: what + way, Bytes: n, Harmless: harmless || c.node.name == ""})
 }

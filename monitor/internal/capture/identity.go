@@ -83,6 +83,17 @@ type node struct {
 	channels              []*channel
 }
 
+// firstMidStream returns the first channel that was open before the capture began, or nil. Later
+// ones were open by then too, so nothing more was missed on them.
+func (n *node) firstMidStream() (first *channel) {
+	for _, c := range n.channels {
+		if !c.handshake && (first == nil || c.first < first.first) {
+			first = c
+		}
+	}
+	return first
+}
+
 func (n *node) adopt(c *channel) {
 	c.node, n.channels = n, append(n.channels, c)
 	if n.local == "" {
@@ -92,7 +103,7 @@ func (n *node) adopt(c *channel) {
 
 // identify gives each channel its node, by the best evidence that it has: a datapath id, a port
 // that another channel described too, or an address that only one switch speaks from. A channel
-// that ended in its greetings, and has no such evidence, is left without.
+// that ended in its greetings, and has no such evidence, gets a node with no name.
 func identify(channels []*channel) {
 	var nodes []*node
 	create := func(c *channel) *node {
@@ -120,6 +131,7 @@ func identify(channels []*channel) {
 			n = byAddress.find(c.switchEnd(), netip.AddrPortFrom(c.switchEnd().Addr(), 0))
 		}
 		if n == nil && c.handshake && !c.identity.working && anyWorking {
+			c.node = &node{}
 			continue
 		}
 		if n == nil {

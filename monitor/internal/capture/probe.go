@@ -15,6 +15,10 @@ var knownPorts = []uint16{6653, 6633}
 // giveUpAfter is how many bytes without a run of messages show that a connection is something else.
 const giveUpAfter = 4 * openflow.MaxLength
 
+// openingBytes is how much of a stream is held while no SYN says where it starts, as its first
+// segments may have been overtaken.
+const openingBytes = 4 << 10
+
 // A probe follows a TCP connection through a survey, to learn whether it is a channel.
 type probe struct {
 	channel
@@ -44,6 +48,7 @@ type probeSide struct {
 	// start and end are known exactly where the SYN and the FIN were seen.
 	start, end       int64
 	started, stopped bool
+	flowing          bool
 
 	heard   bool
 	run     int // plausible messages of one version in a row
@@ -114,11 +119,6 @@ func (p *probe) add(seg *segment, from side, number int64) {
 
 func (s *probeSide) addData(offset int64, data []byte, number int64) {
 	p := s.probe
-	if len(s.covered) == 0 {
-		if s.next = offset; s.started {
-			s.next, s.placed = s.start, true
-		}
-	}
 	if s.covered.add(span{offset, offset + int64(len(data))}) {
 		p.last = number
 	}
@@ -126,13 +126,28 @@ func (s *probeSide) addData(offset int64, data []byte, number int64) {
 		return
 	}
 	p.encrypted = p.encrypted || p.longestRun < proof && isTLS(data)
-	s.add(offset, data)
+	if s.flowing {
+		s.add(offset, data)
+	} else if s.hold(offset, data); s.started || s.heldBytes > openingBytes {
+		s.flow()
+	}
 	if p.longestRun < proof && p.junk > giveUpAfter {
 		p.foreign = true
 		for i := range p.sides {
 			p.sides[i].stream, p.sides[i].covered = stream{}, nil
 		}
 	}
+}
+
+// flow settles where the stream starts, and lets what was held through.
+func (s *probeSide) flow() {
+	if s.flowing || len(s.held) == 0 {
+		return
+	}
+	if s.flowing, s.next = true, s.held[0].offset; s.started {
+		s.next, s.placed = s.start, true
+	}
+	s.release()
 }
 
 // isTLS reports whether data starts as a TLS record does.
@@ -214,9 +229,8 @@ func (p *probe) isOpenFlow() bool {
 // conclude returns the connection as a channel, or nil if it is none.
 func (p *probe) conclude() *channel {
 	for i := range p.sides {
-		if !p.foreign {
-			p.sides[i].finish()
-		}
+		p.sides[i].flow()
+		p.sides[i].finish()
 	}
 	if !p.isOpenFlow() {
 		return nil

@@ -110,12 +110,15 @@ func (s *stream) add(offset int64, data []byte) {
 		s.release()
 		return
 	}
+	for s.hold(offset, data); s.heldBytes > s.patience; {
+		s.skipTo(s.held[0].offset)
+	}
+}
+
+func (s *stream) hold(offset int64, data []byte) {
 	at, _ := slices.BinarySearchFunc(s.held, offset+1, func(p piece, offset int64) int { return cmp.Compare(p.offset, offset) })
 	s.held = slices.Insert(s.held, at, piece{offset, bytes.Clone(data)})
 	s.heldBytes += len(data) + pieceCost
-	for s.heldBytes > s.patience {
-		s.skipTo(s.held[0].offset)
-	}
 }
 
 // take passes on what is new in data, which starts no later than s.next.

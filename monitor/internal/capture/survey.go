@@ -116,6 +116,9 @@ func runSurvey(ctx context.Context, files []*extent, progress func(done int64)) 
 	}
 	slices.SortFunc(s.channels, func(a, b *channel) int { return cmp.Compare(a.first, b.first) })
 	s.channels = withoutCopies(s.channels)
+	for i, c := range s.channels {
+		c.number = uint32(i + 1)
+	}
 	return s, nil
 }
 
@@ -148,7 +151,8 @@ func (s *survey) forget() {
 	s.kept = 0
 	idle := slices.SortedFunc(maps.Values(s.tracked), func(a, b *probe) int { return cmp.Compare(a.active, b.active) })
 	for _, p := range idle[:len(idle)/2] {
-		if p.closed || !p.isOpenFlow() {
+		p.sides[0].flow()
+		if p.sides[1].flow(); p.closed || !p.isOpenFlow() {
 			s.finish(p)
 		} else {
 			s.kept++

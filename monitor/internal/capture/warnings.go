@@ -71,7 +71,7 @@ func (s *survey) warnings(files []*extent) []string {
 	warnIf(s.cut > 0, `the snapshot length cut %d packets short; capture with "tcpdump -s 0"`, s.cut)
 	warnIf(t.oneWay > 0, `only one direction of %d connections was captured; filter by "port", not by "src port" or "dst port"`, t.oneWay)
 	warnIf(t.holes > 0, `%d bytes of OpenFlow are missing, in %d places; "med info" lists the gaps`, t.missing, t.holes)
-	warnIf(t.nameless > 0, "%d connections ended before their switch said who it was, and were left out", t.nameless)
+	warnIf(t.nameless > 0, "%d connections ended before their switch said who it was; their events have no node", t.nameless)
 	warnIf(s.backwards > time.Second, "the clock steps back by %s; until it catches up, events keep the latest time", s.backwards.Round(time.Millisecond))
 	if len(s.encrypted) > 0 {
 		warnIf(true, "a channel is encrypted by TLS and was left out: that between %s", s.encrypted[0])
@@ -89,7 +89,7 @@ type tally struct {
 
 func tallyChannels(channels []*channel) (t tally) {
 	for _, c := range channels {
-		if c.node == nil {
+		if c.node.name == "" {
 			t.nameless++
 			continue
 		}

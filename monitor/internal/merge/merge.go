@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/med/med/internal/payload"
 	"github.com/med/med/network"
 	"github.com/med/med/traces"
 )
@@ -28,6 +29,8 @@ type part struct {
 	start, end time.Time
 	members    []*member
 	names      map[string]string // its nodes' names in the merged recording
+	// dumped has, by those names, the time of each node's first snapshot.
+	dumped map[string]time.Time
 	// machine, if not empty, is what its nodes are said to run on, to keep them apart from others.
 	machine string
 }
@@ -137,10 +140,23 @@ func (p *part) translate(event traces.Event) (_ traces.Event, err error) {
 		event.Data, err = p.renameWiring(event.Data)
 	case describesNode(event.Kind) && p.machine != "":
 		event.Data, err = setKey(event.Data, "machine", p.machine)
+	case event.Kind == traces.Gap:
+		event.Data, err = p.excuseGap(event)
 	case event.Kind == traces.Fault && event.Node != "":
 		event.Data, err = setKey(event.Data, "node", event.Node)
 	}
 	return event, err
+}
+
+// excuseGap lets a snapshot stand for the past of a switch that a capture joins in mid-stream.
+func (p *part) excuseGap(event traces.Event) ([]byte, error) {
+	var gap payload.Gap
+	dumped, ok := p.dumped[event.Node]
+	if err := json.Unmarshal(event.Data, &gap); err != nil || !gap.AtStart || !ok || dumped.After(event.Time) {
+		return event.Data, err
+	}
+	gap.Harmless, gap.Reason = true, gap.Reason+"; the dump before it is taken to hold until then"
+	return json.Marshal(gap)
 }
 
 func (p *part) renameWiring(data []byte) ([]byte, error) {

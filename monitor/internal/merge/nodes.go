@@ -172,7 +172,7 @@ func group(parts []*part) []node {
 // part's file stands in for a machine that is unknown or does not tell them apart.
 func nameNodes(parts []*part) {
 	nodes, labels := group(parts), labelParts(parts)
-	uses := map[string]int{}
+	uses, dumped := map[string]int{}, map[string]time.Time{}
 	for _, n := range nodes {
 		uses[n.base()]++
 		uses[n.machine()+"/"+n.base()]++
@@ -189,7 +189,10 @@ func nameNodes(parts []*part) {
 			name = machine + "/" + name
 		}
 		for _, m := range n {
-			m.part.names[m.name] = name
+			m.part.names[m.name], m.part.dumped = name, dumped
+			if first, ok := dumped[name]; m.part.Snapshot && (!ok || m.part.start.Before(first)) {
+				dumped[name] = m.part.start
+			}
 		}
 	}
 }
