@@ -139,7 +139,7 @@ func TestMatchesAreNormalisedAsByOVS(t *testing.T) {
 func corpusFiles(t testing.TB, kind string) []string {
 	t.Helper()
 	var paths []string
-	err := filepath.WalkDir(testenv.Corpus(t), func(path string, entry fs.DirEntry, err error) error {
+	err := filepath.WalkDir(testenv.Corpus(t), func(path string, _ fs.DirEntry, err error) error {
 		if name := strings.TrimSuffix(filepath.Base(path), ".gz"); strings.HasSuffix(name, "."+kind) || strings.Contains(name, "dump-"+kind) {
 			paths = append(paths, path)
 		}

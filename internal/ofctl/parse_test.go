@@ -39,6 +39,7 @@ func TestMistakesAreExplained(t *testing.T) {
 		"add actions=goto_table:Next":                    `unknown table "Next"`,
 		"add cookie=1/1,actions=1":                       "cannot have a mask",
 		"add ip":                                         `no "actions="`,
+		"add ip,actions = 1":                             "no space before",
 		"delete cookie=5":                                "cookie=0x5/-1",
 		"delete ip,actions=1":                            `takes no "actions="`,
 		"delete_strcit ip":                               `did you mean "delete_strict"?`,

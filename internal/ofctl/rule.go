@@ -63,6 +63,9 @@ func (p *parser) flowLine(line *flowLine, s string) {
 			key = strings.ToLower(key)
 		}
 		if key == "actions" || key == "action" {
+			if len(t.text) == len(key) {
+				p.fail(`expected "actions=", with no space before the equals sign`)
+			}
 			line.Actions, line.hasActions = p.actions(t.fromValue), true
 		} else if p.ruleOption(line, key, t.value) {
 			p.blame(nil, key)
