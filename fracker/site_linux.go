@@ -120,7 +120,7 @@ func requireCapabilities(names string, capabilities ...uint) error {
 func (s *station) points(lanes *lane.Lanes) []steer.Point {
 	points := make([]steer.Point, len(s.places))
 	for i, place := range s.places {
-		points[i] = steer.Point{Name: place.Link.Attrs().Name, Index: place.Link.Attrs().Index, Way: place.Way}
+		points[i] = steer.Point{Name: place.Link.Attrs().Name, Way: place.Way}
 		if lanes != nil {
 			points[i].Divert = lanes.Entry(i)
 		}

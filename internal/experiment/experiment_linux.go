@@ -21,8 +21,9 @@ import (
 type Experiment struct {
 	Plan    *faultspec.Plan
 	Options fracker.Options
-	// Node is the name under which the faults are recorded.
-	Node string
+	// Node is the name under which the faults are recorded, and Traces are where Options.Record puts them.
+	Node   string
+	Traces []string
 	// ProbeNamespace is where probes start, in the form of Options.Namespace.
 	ProbeNamespace string
 	// Command, if set, makes the user's test, which runs once in each phase and ends it.
@@ -30,6 +31,7 @@ type Experiment struct {
 	// Began is told when a phase is on.
 	Began func(*Phase)
 
+	preview   *Preview
 	checks    []*check
 	probes    []*probe
 	probeNS   *netns.Namespace
@@ -90,29 +92,53 @@ func endingOf(ctx context.Context) ending {
 	return ending{Stopped, "interrupted"}
 }
 
+// A Preview is what an experiment will do.
+type Preview struct {
+	Control network.Duration `json:"control"`
+	Steps   []Step           `json:"steps"`
+	Checks  []string         `json:"checks"`
+	Traces  []string         `json:"traces,omitempty"`
+}
+
+// A Step is a fault to come.
+type Step struct {
+	Name     string        `json:"name"`
+	Fault    network.Fault `json:"fault"`
+	Expected Impact        `json:"expected"`
+	// Lanes is the kind of lane, or empty where rules do the job.
+	Lanes string `json:"lanes,omitempty"`
+}
+
 // Prepare resolves the checks and probes, spares the checks' endpoints, and refuses what could not
-// run. It changes nothing in the network, and returns each step's kind of lane.
-func (e *Experiment) Prepare(ctx context.Context) (lanes []string, err error) {
+// run. It changes nothing in the network. The preview may come with the error that refuses it.
+func (e *Experiment) Prepare(ctx context.Context) (*Preview, error) {
 	if err := e.prepareChecks(ctx); err != nil {
 		return nil, err
 	}
-	for i := range e.Plan.Steps {
-		step := &e.Plan.Steps[i]
-		step.Node = e.Node
-		for _, c := range e.checks {
-			for _, endpoint := range c.endpoints {
-				faultspec.Spare(step, endpoint)
-			}
-		}
+	e.preview = &Preview{Control: network.Duration(e.Plan.Control), Checks: []string{}, Traces: e.Traces}
+	var endpoints []network.Service
+	for _, c := range e.checks {
+		e.preview.Checks, endpoints = append(e.preview.Checks, c.name), append(endpoints, c.endpoints...)
 	}
-	for _, step := range e.Plan.Steps {
-		kind, err := fracker.Check(step, e.Options)
-		if err != nil {
-			return nil, err
+	var refusal error
+	for i, fault := range e.Plan.Steps {
+		fault.Node = e.Node
+		for _, endpoint := range endpoints {
+			faultspec.Spare(&fault, endpoint)
 		}
-		lanes = append(lanes, kind)
+		step := Step{Name: "fault", Fault: fault, Expected: expect(&fault)}
+		if len(e.Plan.Steps) > 1 {
+			step.Name = fmt.Sprint("step ", i+1)
+		}
+		if refusal == nil {
+			step.Lanes, refusal = fracker.Check(fault, e.Options)
+		}
+		e.preview.Steps = append(e.preview.Steps, step)
 	}
-	return lanes, e.prepareProbes(ctx)
+	if refusal == nil {
+		refusal = e.prepareProbes(ctx)
+	}
+	return e.preview, refusal
 }
 
 func (e *Experiment) prepareChecks(ctx context.Context) error {
@@ -169,15 +195,6 @@ func open(namespace string) (ns *netns.Namespace, err error) {
 	return ns, err
 }
 
-// Checks returns the names of the health checks and the heartbeat.
-func (e *Experiment) Checks() []string {
-	names := []string{}
-	for _, c := range e.checks {
-		names = append(names, c.name)
-	}
-	return names
-}
-
 // Close releases what Prepare opened.
 func (e *Experiment) Close() error { return e.probeNS.Close() }
 
@@ -199,7 +216,7 @@ func (e *Experiment) Run(ctx context.Context) (*Report, error) {
 	}
 	report := &Report{
 		Scenario: e.Plan.Name, Kernel: unix.ByteSliceToString(system.Release[:]), Seed: e.Plan.Steps[0].Seed,
-		Outcome: Completed, Checks: e.Checks(), Phases: []*Phase{},
+		Outcome: Completed, Checks: e.preview.Checks, Phases: []*Phase{},
 	}
 	if err := e.runWatched(ctx, entry.Halted(), report); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/med/med/fracker"
+	"github.com/med/med/internal/faultspec"
 	"github.com/med/med/internal/netns"
 	"github.com/med/med/network"
 )
@@ -23,11 +24,10 @@ type Impact struct {
 	Loss float64 `json:"loss"`
 }
 
-// Expect takes a fault on several interfaces to meet both directions of a connection.
-func Expect(f *network.Fault) Impact {
+func expect(f *network.Fault) Impact {
 	impact := Impact{Flows: f.Share, Connections: f.Share, Loss: f.Impairment.Loss}
 	oneWayAim := len(f.Aim.From)+len(f.Aim.To) > 0 || !f.Impairment.DNS.IsZero() || !f.Impairment.AffectsEveryPacket()
-	if (f.Direction == network.Both || len(f.Interfaces) > 1) && !f.Symmetric && !oneWayAim {
+	if faultspec.MeetsReplies(f) && !f.Symmetric && !oneWayAim {
 		impact.Connections = 1 - (1-f.Share)*(1-f.Share)
 	}
 	return impact
@@ -148,23 +148,21 @@ func (p *probe) forecast(attempts []*attempt, fault *network.Fault) *Forecast {
 
 // fate returns the chance that a request on the flow is answered, and the nanoseconds that the fault adds.
 func (p *probe) fate(flow network.Flow, fault *network.Fault) (success, delay float64) {
-	hit := func(in, out string, flow network.Flow) bool {
-		return fault.Hits(in, network.In, flow) || fault.Hits(out, network.Out, flow)
+	crossings := func(in, out string, flow network.Flow) (count float64) {
+		for way, iface := range map[network.Direction]string{network.In: in, network.Out: out} {
+			if fault.Hits(iface, way, flow) {
+				count++
+			}
+		}
+		return count
 	}
-	request, reply := hit(p.toSource, p.toTarget, flow), hit(p.toTarget, p.toSource, flow.Reverse())
+	there, back := crossings(p.toSource, p.toTarget, flow), crossings(p.toTarget, p.toSource, flow.Reverse())
 	i := fault.Impairment
-	queried := request && p.question != "" && i.DNS.Covers(p.question)
-	if request && i.RefuseNew && flow.Protocol == network.TCP || queried && i.DNS.Block {
+	queried := p.question != "" && i.DNS.Covers(p.question)
+	if there > 0 && (i.RefuseNew && flow.Protocol == network.TCP || queried && i.DNS.Block) {
 		return 0, 0
 	} else if queried {
-		delay = float64(i.DNS.Delay)
+		delay = there * float64(i.DNS.Delay)
 	}
-	success = 1
-	for _, impaired := range []bool{request, reply} {
-		if impaired {
-			success *= (1 - i.Loss) * (1 - i.Corrupt)
-			delay += float64(i.Delay) * (1 - i.Reorder)
-		}
-	}
-	return success, delay
+	return math.Pow((1-i.Loss)*(1-i.Corrupt), there+back), delay + (there+back)*float64(i.Delay)*(1-i.Reorder)
 }

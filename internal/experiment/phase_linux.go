@@ -21,20 +21,17 @@ func (e *Experiment) runPhases(ctx context.Context, cancel context.CancelCauseFu
 			return err
 		}
 	}
-	for i, fault := range e.Plan.Steps {
+	for i, step := range e.preview.Steps {
 		if ctx.Err() != nil {
 			return nil
 		}
 		last := i == len(e.Plan.Steps)-1
-		phase := &Phase{Name: "fault", Expected: new(Expect(&fault))}
-		if len(e.Plan.Steps) > 1 {
-			phase.Name = fmt.Sprintf("step %d", i+1)
-		}
-		if err := e.inject(phase, fault, last); err != nil {
+		phase := &Phase{Name: step.Name, Expected: &step.Expected}
+		if err := e.inject(phase, step.Fault, last); err != nil {
 			return err
 		}
 		report.Phases = append(report.Phases, phase)
-		if err := e.runPhase(ctx, cancel, phase, time.Duration(fault.For), last); err != nil {
+		if err := e.runPhase(ctx, cancel, phase, time.Duration(step.Fault.For), last); err != nil {
 			return err
 		}
 	}

@@ -96,6 +96,8 @@ func Build(ns *netns.Namespace, places []Place, fault *network.Fault, kind Kind,
 func Choose(kind Kind, impairment network.Impairment) (Kind, error) {
 	dns := !impairment.DNS.IsZero()
 	switch {
+	case kind != "" && kind != Netem && kind != Userspace:
+		return "", fmt.Errorf("%q is no kind of lane", kind)
 	case kind == Netem && dns:
 		return "", errors.New("netem cannot read DNS names; DNS faults need userspace lanes")
 	case kind == Netem && !hasNetem():

@@ -78,11 +78,12 @@ func (c chooser) require(stage, next string, alternatives []nft.Expr) string {
 }
 
 func (c chooser) spare(next string) string {
-	const routerSolicitation, redirect = 133, 137
+	const listenerQuery, redirect, listenerReport = 130, 137, 143
 	chain := c.chain("spare")
-	// Neighbour discovery is IPv6's ARP: without it, every flow would fail.
-	c.batch.Rule(chain, ipv6.match(), protocol(network.ICMPv6), transport(0, 1, nft.Register),
-		nft.Within([]byte{routerSolicitation}, []byte{redirect}), nft.Accept())
+	// Neighbour discovery, with the multicast that it rests on, is IPv6's ARP: without it, every flow would fail.
+	icmpType := nft.Join(ipv6.match(), protocol(network.ICMPv6), transport(0, 1, nft.Register))
+	c.batch.Rule(chain, icmpType, nft.Within([]byte{listenerQuery}, []byte{redirect}), nft.Accept())
+	c.batch.Rule(chain, icmpType, nft.Is([]byte{listenerReport}), nft.Accept())
 	for _, service := range c.fault.Spared {
 		for _, at := range []end{source, destination} {
 			var host nft.Expr

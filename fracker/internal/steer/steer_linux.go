@@ -28,9 +28,8 @@ const (
 
 // A Point is one way across an interface.
 type Point struct {
-	Name  string
-	Index int
-	Way   network.Direction
+	Name string
+	Way  network.Direction
 	// Divert is the interface that leads into this point's lane, or 0 if there is none.
 	Divert int
 }
@@ -90,11 +89,6 @@ func (t *Table) Apply(fault *network.Fault, points []Point) error {
 		hook := chainName("hook", i)
 		batch.Rule(hook, nft.Meta(expr.MetaKeyMARK), nft.Is(nft.Native32(t.Mark())), nft.SetMark(0), nft.Accept())
 		batch.Rule(hook, nft.Meta(expr.MetaKeyMARK), nft.ToBig(), nft.Within(nft.Big32(t.Mark()), nft.Big32(firstMark+slots)), nft.Accept())
-		for _, other := range points {
-			if point.Way == network.Out && other.Way == network.In { // it met the fault on its way in
-				batch.Rule(hook, nft.Meta(expr.MetaKeyIIF), nft.Is(nft.Native32(uint32(other.Index))), nft.Accept())
-			}
-		}
 		first := chooser{batch, fault, i}.write(point.Divert)
 		batch.Rule(hook, nft.Meta(expr.MetaKeyPROTOCOL), nft.Of(&expr.Lookup{SourceRegister: nft.Register, SetName: leaseSet}), nft.Goto(first))
 	}
