@@ -37,6 +37,7 @@ func TestSnapshotsOfTwoMachines(t *testing.T) {
 	hv1.IP("link set qr netns " + gateway.Name)
 	gateway.IP("link set qr up")
 	second.AddBridge("br-int", "--", "add-port", "br-int", "vif", "--", "set", "interface", "vif", "ofport_request=2")
+	second.Vsctl("set", "Open_vSwitch", ".", "external_ids:ovn-encap-ip=\"198.51.100.2,2001:db8::2\"", "external_ids:note=\"a, b=c\"")
 
 	root, start := t.TempDir(), time.Now()
 	take := func(name string, ns *netnstest.Namespace, s *ovstest.Switch) {
@@ -60,7 +61,7 @@ func TestSnapshotsOfTwoMachines(t *testing.T) {
 	s := r.switches["a/br-int"]
 	expect(t, "flows", s.Flows, "[priority=1 actions=group:1,goto_table:1]")
 	expect(t, "groups, meters and TLV maps", []int{len(s.Groups), len(s.Meters), len(s.TLVs)}, "[1 1 1]")
-	expect(t, "addresses", []any{s.Addresses, r.switches["b/br-int"].Addresses}, "[[192.0.2.1] [192.0.2.2]]")
+	expect(t, "addresses", []any{s.Addresses, r.switches["b/br-int"].Addresses}, "[[192.0.2.1] [192.0.2.2 198.51.100.2 2001:db8::2]]")
 	qr := r.described("a/br-int", "qr")
 	expect(t, "qr", []any{qr.Works, *qr.Tag, qr.VLANMode}, "[true 3 native-tagged]")
 	if r.time.Before(start) || r.time.After(time.Now()) {
