@@ -194,9 +194,9 @@ func loadTarget(a flow.SetField) (flow.Slice, bool) {
 		offset += bits.TrailingZeros64(a.Mask.Hi)
 	}
 	n := bits.OnesCount64(a.Mask.Hi) + bits.OnesCount64(a.Mask.Lo)
-	ok := 0 < n && n <= 64 && a.Mask == flow.Ones(n).Shl(offset)
-	if a.Field == flow.ARPOp && n == a.Field.Span().Bits { // A Header keeps only its lower byte.
-		n = 16
+	ok := 0 < n && offset+n <= a.Field.Width() && n <= 64 && a.Mask == flow.Ones(n).Shl(offset)
+	if n == a.Field.Span().Bits {
+		n = max(n, a.Field.Width())
 	}
 	return flow.Slice{Field: a.Field, Offset: offset, Bits: n}, ok
 }

@@ -19,6 +19,8 @@ type draft struct {
 	words       uint64 // bit n is set if word n may have a mask
 	opaque      []flow.OpaqueField
 	cookie      cookieFilter
+	// typed says that EthType is only implied by the packet type, for the sake of prerequisites.
+	typed bool
 }
 
 // A cookieFilter is a pseudo-field of Nicira's matches.
@@ -80,13 +82,32 @@ func (m *draft) add(e *entry) bool {
 	case e.Field == flow.PacketType && e.value.IsZero(): // Ethernet goes without saying.
 	case e.Field == flow.IPTOS:
 		m.set(flow.IPDSCP, e.value.Shr(2), e.mask.Shr(2))
+	case e.Field == flow.CTState:
+		m.set(flow.CTState, e.value, e.mask.And(flow.Uint(flow.CTDstNAT<<1-1)))
+	case e.Field == flow.PacketType:
+		m.setPacketType(e.value.Lo)
 	default:
 		m.set(e.Field, e.value, e.mask)
 	}
 	return true
 }
 
+// setPacketType leaves out the demand for an Ethernet frame, as [flow.Match.Normalize] does.
+func (m *draft) setPacketType(packetType uint64) {
+	const ethertypeNamespace = 1
+	if packetType != 0 {
+		m.setExact(flow.PacketType, packetType)
+	}
+	if packetType>>16 == ethertypeNamespace {
+		m.setExact(flow.EthType, packetType)
+		m.typed = true
+	}
+}
+
 func (m *draft) match() flow.Match {
+	if m.typed {
+		m.clear(flow.EthType)
+	}
 	match := flow.Match{Opaque: m.opaque}
 	for words := m.words; words != 0; words &= words - 1 {
 		if w := bits.TrailingZeros64(words); m.mask[w] != 0 {
@@ -179,6 +200,7 @@ func (e *encoder) entries(match flow.Match, preferNXM bool) {
 	var m draft
 	m.load(match)
 	left := m.mask
+	m.load(match.Typed())
 	for _, f := range entryOrder {
 		span := f.Span()
 		if m.words&wordsOf(span) == 0 {
