@@ -294,6 +294,7 @@ func (e *encoder) action(a flow.Action) {
 		e.cannot("the action %s here", actionName(a))
 		return
 	}
+	e.tagged = e.tagged && keepsTag(a)
 	switch a := a.(type) {
 	case flow.Output:
 		start := e.openAction(opOutput)

@@ -216,6 +216,9 @@ func (e *encoder) setTransportPort(a flow.SetTransportPort) {
 // setTag writes the VLAN id or priority. OpenFlow 1.0's actions add a missing tag, and 1.1's do not.
 func (e *encoder) setTag(o op, f flow.Field, value uint64, push bool) {
 	present := uint64(bit[uint16](f == flow.VLANVID, flow.VLANPresent))
+	if e.tagged {
+		push = e.version == V10
+	}
 	switch {
 	case push == (e.version == V10) && e.version < V12:
 		e.simpleAction(o, value, f.Info().Bytes)
@@ -227,6 +230,17 @@ func (e *encoder) setTag(o op, f flow.Field, value uint64, push bool) {
 		e.setField(flow.SetField{Field: flow.VLANTCI, Value: flow.Uint(value<<pcpShift | flow.VLANPresent),
 			Mask: flow.Uint(pcpBits | flow.VLANPresent), Spelling: flow.AsLoad})
 	}
+}
+
+// keepsTag reports whether a surely leaves a VLAN tag in place.
+func keepsTag(a flow.Action) bool {
+	switch a := a.(type) {
+	case flow.SetField:
+		return a.Field != flow.VLANTCI
+	case flow.Output, flow.SetVLANVID, flow.SetVLANPCP, flow.SetTransportPort, flow.DecTTL:
+		return true
+	}
+	return false
 }
 
 func (e *encoder) move(a flow.Move) {

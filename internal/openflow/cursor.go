@@ -140,7 +140,9 @@ type encoder struct {
 	depth   int
 	// match is that of the rule whose actions are being written.
 	match flow.Match
-	err   error
+	// tagged says that the packet surely has a VLAN tag at the action being written.
+	tagged bool
+	err    error
 }
 
 // cannot records that the version has no way to say something.

@@ -105,7 +105,7 @@ func (e *encoder) instructionRank(a flow.Action) int {
 }
 
 func (e *encoder) instructions(rule *flow.Rule) {
-	e.match = rule.Match
+	e.match, e.tagged = rule.Match, flow.HasVLAN.MetBy(rule.Match)
 	list := rule.Actions
 	if e.version == V10 {
 		e.asActions(list)

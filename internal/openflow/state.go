@@ -125,9 +125,12 @@ const (
 	MonitorRemove
 	MonitorModify
 	MonitorActions
-	MonitorOwn // this connection's own changes in full, not as FlowAbbreviated
+	// MonitorOwn reports this connection's own changes in full, not as FlowAbbreviated. Open vSwitch
+	// refuses it from OpenFlow 1.4 on.
+	MonitorOwn
 
-	MonitorEverything = MonitorOwn<<1 - 1
+	// MonitorEverything reports the initial rules and all that other connections do.
+	MonitorEverything = MonitorOwn - 1
 )
 
 // WatchAllFlows returns the request for every rule, and every later change, with the actions.

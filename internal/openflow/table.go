@@ -5,6 +5,9 @@ import "github.com/med/med/internal/flow"
 // missBits hold the way to miss in a table's configuration, in OpenFlow 1.1 and 1.2.
 const missBits = 3
 
+// requiredTableProperties bounds the types of the properties that every table must list.
+const requiredTableProperties = 16
+
 func (d *decoder) tableMod() *flow.TableMod {
 	mod := &flow.TableMod{Table: d.take(4)[0], Config: d.u32()}
 	if miss := mod.Config & missBits; d.version < V13 && miss != missBits {
@@ -42,6 +45,9 @@ func (e *encoder) tableNames(tables []TableName) {
 		e.u8(t.Table, 0, 0, 0, 0, 0)
 		e.text(t.Name, 32)
 		e.zero(24)
+		for kind := uint16(0); kind < requiredTableProperties; kind += 2 { // The odd ones are optional.
+			e.property(kind, nil)
+		}
 		e.setLength(start, start)
 	}
 }
