@@ -45,7 +45,7 @@ func TestSpellings(t *testing.T) {
 	typed := "Links:\r\n- [s1:2, s2:1]\r\n- [s2:1, s1:2]\r\n- - hv1/br-int:LOCAL\r\n  - r2:eth1\r\nHOSTS:\r\n" +
 		"  h1:\r\n    At: s1:1\r\n    IP: 192.0.2.1/24\r\n    MAC: 02-00-00-00-00-0A\r\n  no: {at: s2:3, ip: [192.0.2.2, 2001:db8::2/64]}\r\n"
 	json := written(WriteJSON)
-	for _, text := range []string{sample, json, strings.ReplaceAll(json, "  ", "\t"), typed} {
+	for _, text := range []string{sample, json, strings.ReplaceAll(json, "  ", "\t"), typed, "```yaml\n" + sample + "```"} {
 		if got, err := parse(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %v, %v from\n%s", got, err, text)
 		}
