@@ -33,6 +33,8 @@ type Gap struct {
 	Harmless bool `json:"harmless,omitempty"`
 	// AtStart says that what was missed is a connection's past, from before a capture began.
 	AtStart bool `json:"at_start,omitempty"`
+	// Restart says that the monitor itself stopped, and every connection that it had ended with it.
+	Restart bool `json:"restart,omitempty"`
 }
 
 // SwitchDump is what a switch holds. A nil list was not dumped; an empty one was, and held nothing.

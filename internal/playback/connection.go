@@ -111,6 +111,9 @@ func (p *Player) gap(only *model.Node, e *traces.Event) error {
 				c.Listings, c.Lossy = nil, true
 			}
 		}
+		if gap.Restart {
+			p.Nodes[n.Index].Connections = nil
+		}
 		if !gap.Harmless {
 			p.lose(n, fmt.Sprintf("updates may have been missed at event %d: %s", e.ID, gap.Reason))
 		}

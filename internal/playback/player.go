@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/med/med/internal/model"
+	"github.com/med/med/internal/openflow"
 	"github.com/med/med/traces"
 )
 
@@ -23,7 +24,7 @@ type Player struct {
 	timers    timers
 	at        Moment
 	step      Step
-	gathering bool // the step is a snapshot that the next event may add to
+	gathering bool // the step is a snapshot or a bundle that the next event may add to
 	progress  func(done, total int64)
 }
 
@@ -144,7 +145,7 @@ func (p *Player) play(e *traces.Event, yield func() bool) (going bool, err error
 	if e.ID >= p.nextTurn {
 		p.rewire()
 	}
-	p.gathering = inSnapshot(e.Kind)
+	p.gathering = inSnapshot(e.Kind) || reportsChange(e)
 	return p.gathering || yield(), nil
 }
 
@@ -152,9 +153,26 @@ func inSnapshot(kind traces.Kind) bool {
 	return kind == traces.SwitchDump || kind == traces.RouterDump || kind == traces.Wiring
 }
 
-// joins reports whether an event is part of the snapshot that is being gathered.
+// reportsChange reports whether a switch tells, unasked, of what another connection changed. A
+// bundle takes several such messages, which the recorder gives one time.
+func reportsChange(e *traces.Event) bool {
+	if e.Kind != traces.FromSwitch {
+		return false
+	}
+	kind := openflow.TypeOf(e.Data)
+	return kind == openflow.TypeRequestForward || kind == openflow.TypeFlowMonitorReply && openflow.XID(e.Data) == 0
+}
+
+// joins reports whether an event is part of the snapshot, or the bundle, that is being gathered.
 func (p *Player) joins(e *traces.Event) bool {
-	return p.gathering && inSnapshot(e.Kind) && e.Time.Equal(p.step.Event.Time) && e.Source == p.step.Event.Source
+	last := &p.step.Event
+	if !p.gathering || !e.Time.Equal(last.Time) || e.Source != last.Source {
+		return false
+	}
+	if inSnapshot(last.Kind) {
+		return inSnapshot(e.Kind)
+	}
+	return reportsChange(e) && e.Node == last.Node && e.Conn == last.Conn
 }
 
 func (p *Player) endSnapshot(yield func() bool) bool {
