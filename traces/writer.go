@@ -143,10 +143,10 @@ func (w *Writer) Events(after uint64) iter.Seq2[Event, error] {
 	return (&view{path: w.path, asker: w.file, header: w.file.Header()}).events(after)
 }
 
-// Drop replaces the flushed events up to and including through with state: fewer events, which
+// Drop replaces the flushed events up to and including through with state: a few events, which
 // describe the network as it was then. The last of them gets the ID through, so later events keep
-// theirs, and none gets a later time than that event had. The file does not shrink, but new events
-// take the room.
+// theirs, and none gets a later time than the next event has. The file does not shrink, but new
+// events take the room.
 func (w *Writer) Drop(through uint64, state []Event) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -159,36 +159,45 @@ func (w *Writer) drop(through uint64, state []Event) error {
 		len(state) == 0 || uint64(len(state)) > through {
 		return fmt.Errorf("cannot put %d events in place of those up to %d", len(state), through)
 	}
-	reply, err := w.file.Ask(tracefile.Request{Op: tracefile.ReadBlocks, ID: through - 1})
+	rest, err := w.restOfBlock(through)
 	if err != nil {
 		return err
 	}
-	var split []Event // the event through, and the rest of its block
-	if _, err := eachEvent(reply.Blocks[0], func(e Event) bool {
-		if e.ID >= through {
-			split = append(split, e)
-		}
-		return true
-	}); err != nil {
-		return err
+	limit := header.End
+	if len(rest) > 0 {
+		limit = rest[0].Time.UnixNano()
 	}
-
 	start := batchAfter(through-uint64(len(state)), math.MinInt64)
 	for i := range state {
 		at, err := nanosecondsOf(&state[i])
 		if err != nil {
 			return err
 		}
-		if through == header.Last && i == len(state)-1 {
-			at = header.End // the trace ends when it did
+		if len(rest) == 0 && i == len(state)-1 {
+			at = limit // the trace ends when it did
 		}
-		start.append(&state[i], min(at, split[0].Time.UnixNano()))
+		start.append(&state[i], min(at, limit))
 	}
 	start.closeBlock()
-	for _, e := range split[1:] {
-		start.append(&e, e.Time.UnixNano())
+	for i := range rest {
+		start.append(&rest[i], rest[i].Time.UnixNano())
 	}
 	return w.file.ReplaceStart(start.take(), through)
+}
+
+// restOfBlock returns the events from the one above after to the end of its block.
+func (w *Writer) restOfBlock(after uint64) (rest []Event, err error) {
+	reply, err := w.file.Ask(tracefile.Request{Op: tracefile.ReadBlocks, ID: after})
+	if err != nil || len(reply.Blocks) == 0 {
+		return nil, err
+	}
+	_, err = eachEvent(reply.Blocks[0], func(e Event) bool {
+		if e.ID > after {
+			rest = append(rest, e)
+		}
+		return true
+	})
+	return rest, err
 }
 
 // Close flushes and releases the file. A second call does nothing.

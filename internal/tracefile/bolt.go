@@ -45,6 +45,8 @@ func openBolt(path string, readOnly bool) (db *bbolt.DB, err error) {
 		return err
 	})
 	switch {
+	case err == nil:
+		db.AllocSize = pageSize // the file grows by what it needs, so that its size means something
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, errLocked
 	case errors.Is(err, ErrDamaged):

@@ -17,8 +17,9 @@ import (
 
 // A File is a trace that this process has open for writing. Any goroutine may use it.
 type File struct {
-	db   *bbolt.DB
 	path string
+	swap sync.RWMutex // Shrink holds it to replace db, and all else to use db
+	db   *bbolt.DB
 
 	lastRead atomic.Int64 // when another process last read history, in Unix nanoseconds
 	server   *server
@@ -44,7 +45,7 @@ func Create(path string) (*File, error) {
 }
 
 func create(path string, publish func(temporary string) error) (*File, error) {
-	temporary := filepath.Join(filepath.Dir(path), ".med-"+rand.Text())
+	temporary := temporaryBeside(path)
 	defer os.Remove(temporary)
 	db, err := openBolt(temporary, false)
 	if err != nil {
@@ -106,7 +107,6 @@ func tryContinue(path string) (*File, error) {
 }
 
 func newFile(db *bbolt.DB, path string, header Header) *File {
-	db.AllocSize = pageSize // the file grows by what it needs, so that its size means something
 	return &File{db: db, path: path, header: header, changed: make(chan struct{})}
 }
 
@@ -123,10 +123,16 @@ func (f *File) watch() (Header, <-chan struct{}) {
 }
 
 // Ask answers a request to read.
-func (f *File) Ask(request Request) (Reply, error) { return answer(f.db, request) }
+func (f *File) Ask(request Request) (Reply, error) {
+	f.swap.RLock()
+	defer f.swap.RUnlock()
+	return answer(f.db, request)
+}
 
 // update commits a change, whole or not at all, together with what it does to the header.
 func (f *File) update(change func(*bbolt.Tx, *Header) error) error {
+	f.swap.RLock()
+	defer f.swap.RUnlock()
 	var header Header
 	err := guard(func() error {
 		return f.db.Update(func(tx *bbolt.Tx) (err error) {
@@ -181,14 +187,47 @@ func (f *File) ReplaceStart(blocks []Block, base uint64) error {
 	})
 }
 
-// Size returns the size of the file, and how much of that is in use. A bbolt file never shrinks;
-// it uses its free pages again.
+// Size returns the size of the file, and how much of that is in use. The rest is used again
+// before the file grows.
 func (f *File) Size() (size, used int64) {
+	f.swap.RLock()
+	defer f.swap.RUnlock()
 	_ = f.db.View(func(tx *bbolt.Tx) error { // fails only once the file is closed
 		size = tx.Size()
 		return nil
 	})
 	return size, size - int64(f.db.Stats().FreeAlloc)
+}
+
+// Shrink gives the free pages back to the disk, by putting a copy without them in the file's place.
+// Everything else waits meanwhile.
+func (f *File) Shrink() error {
+	f.swap.Lock()
+	defer f.swap.Unlock()
+	path, err := filepath.EvalSymlinks(f.path)
+	if err != nil {
+		return withoutPath(err)
+	}
+	temporary := temporaryBeside(path)
+	defer os.Remove(temporary)
+	small, err := openBolt(temporary, false)
+	if err != nil {
+		return err
+	}
+	const bytesPerCommit = 16 << 20
+	if err = guard(func() error { return bbolt.Compact(small, f.db, bytesPerCommit) }); err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err != nil {
+		return errors.Join(withoutPath(err), small.Close())
+	}
+	large := f.db
+	f.db = small
+	return large.Close()
+}
+
+func temporaryBeside(path string) string {
+	return filepath.Join(filepath.Dir(path), ".med-"+rand.Text())
 }
 
 // LastRead returns when another process last read events that were already history.
@@ -202,6 +241,8 @@ func (f *File) Close() error {
 	if f.server != nil {
 		f.server.close()
 	}
+	f.swap.Lock()
+	defer f.swap.Unlock()
 	return f.db.Close()
 }
 
