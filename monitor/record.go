@@ -34,7 +34,8 @@ type Recording struct {
 
 	// Warn, if set, is told of trouble that the recording survives.
 	Warn func(message string)
-	// Report, if set, is called once every source has started, and a few times a second after that.
+	// Report, if set, is called once every source has started, and often after that.
+	// It and Warn are called from one goroutine, for which nothing waits but the end of Record.
 	Report func(Status)
 }
 
@@ -50,8 +51,8 @@ type Proxy struct {
 
 // A Status is how a recording stands.
 type Status struct {
-	Events  uint64 // written since the recorder started
-	Dropped uint64 // lost because the disk was full or slow
-	Gaps    uint64
-	Size    int64 // of the file, in bytes
+	Events  uint64 `json:"events"`  // written since the recorder started
+	Dropped uint64 `json:"dropped"` // lost because the disk was full or slow
+	Gaps    uint64 `json:"gaps"`
+	Size    int64  `json:"size"` // of the file, in bytes
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/netsampler/goflow2/decoders/sflow"
 
+	"github.com/med/med/internal/listen"
 	"github.com/med/med/internal/payload"
 	"github.com/med/med/monitor/internal/live"
 )
@@ -33,11 +34,11 @@ type Collector struct {
 }
 
 // Name says where the collector listens.
-func (c *Collector) Name() string { return "sflow " + live.Loopback(c.Address) }
+func (c *Collector) Name() string { return "sflow " + listen.Loopback(c.Address) }
 
 // Run collects until ctx ends.
 func (c *Collector) Run(ctx context.Context, sink live.Sink) error {
-	listener, err := new(net.ListenConfig).ListenPacket(ctx, "udp", live.Loopback(c.Address))
+	listener, err := new(net.ListenConfig).ListenPacket(ctx, "udp", listen.Loopback(c.Address))
 	if err != nil {
 		return err
 	}

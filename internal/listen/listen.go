@@ -1,4 +1,5 @@
-package live
+// Package listen holds the rule that MED listens on loopback unless told otherwise.
+package listen
 
 import (
 	"net"

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/internal/ovs"
+	"github.com/med/med/internal/topofile"
+	"github.com/med/med/monitor"
+)
+
+func init() { commands = append(commands, newRecordCommand) }
+
+// minMaxSize leaves room for the file's own pages and a few blocks.
+const minMaxSize = 100_000
+
+type recordFlags struct {
+	monitor.Recording
+	sourceFlags
+	proxyFlags
+	output, maxSize, metrics string
+	ovs                      bool
+	json                     *bool
+}
+
+func newRecordCommand() *cobra.Command {
+	var f recordFlags
+	cmd := &cobra.Command{
+		Use:     "record -o FILE",
+		Short:   "Record a live network, until interrupted",
+		GroupID: groupRecord,
+		Long: `Record takes a snapshot of its sources, in any mix, and then records every change. It changes
+nothing in what it watches, and never makes it wait: what a full or slow disk cannot take
+becomes a gap in the trace, and a warning.
+
+While it records, every reading command works on FILE. A FILE that exists is continued.
+An ADDRESS without a host, such as 6653 or :6653, is on loopback.`,
+		Example: `  med record --ovs --routes --keep 24h -o host.med
+  med record --proxy 0.0.0.0:6653=192.0.2.7:6653 -o fabric.med
+  med record --proxy ssl:6653=ssl:ctl:6653 --tls-cert med.pem --tls-key med.key --tls-ca ca.pem -o fabric.med
+  med record --netns r1 --netns r2 --sample 1000 -o routers.med
+  med check host.med --follow`,
+		Args: wantArgs(0, 0),
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&f.output, "output", "o", "", "the trace `FILE` to write or continue")
+	flags.BoolVar(&f.ovs, "ovs", false, "watch every bridge of the Open vSwitch under OVS_RUNDIR")
+	f.proxyFlags.register(cmd)
+	flags.BoolVar(&f.Routes, "routes", false, "record this network namespace as a router")
+	flags.StringArrayVar(&f.Namespaces, "netns", nil, "record the namespace `NAME` as a router of that name (repeatable)")
+	flags.IntVar(&f.Sample, "sample", 0, "record one data packet in `N` from the nodes' interfaces")
+	flags.IntVar(&f.SampleBytes, "sample-bytes", 0, "keep `N` bytes of each sample (default: its headers only)")
+	flags.StringVar(&f.SFlow, "sflow", "", "collect sFlow samples on this UDP `ADDRESS`")
+	f.sourceFlags.register(cmd)
+	flags.DurationVar(&f.DumpEvery, "dump-every", time.Minute, "dump the real tables this often, so that drift shows; 0 for never")
+	flags.DurationVar(&f.Keep, "keep", 0, "drop history that is older than this, such as 24h")
+	flags.StringVar(&f.maxSize, "max-size", "", "drop the oldest history to keep the file under `SIZE`, such as 500MB or 2GiB")
+	flags.StringVar(&f.metrics, "metrics", "", "serve the status to Prometheus at http://`ADDRESS`/metrics")
+	f.json = jsonFlag(cmd)
+	return cmd
+}
+
+func (f *recordFlags) run(cmd *cobra.Command, _ []string) error {
+	if err := f.complete(cmd); err != nil {
+		return err
+	}
+	status := newRecordStatus(cmd, f.output)
+	if f.metrics != "" {
+		stop, err := status.serveMetrics(f.metrics)
+		if err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		defer stop()
+	}
+	f.Warn, f.Report = status.warn, status.report
+	err := f.Record(cmd.Context(), f.output)
+	if status.finish(); err != nil || !*f.json {
+		return err
+	}
+	return printJSON(cmd, status.latest.Load())
+}
+
+// complete checks the flags, and fills in the rest of the Recording from them.
+func (f *recordFlags) complete(cmd *cobra.Command) (err error) {
+	if problem := f.problem(cmd); problem != "" {
+		return usageError(cmd, problem)
+	}
+	if f.ovs {
+		f.OpenVSwitch = ovs.RunDir()
+	}
+	if f.maxSize != "" {
+		size, err := humanize.ParseBytes(f.maxSize)
+		if f.MaxSize = int64(size); err != nil || f.MaxSize < minMaxSize {
+			return fmt.Errorf("--max-size %q is not a size of 100kB or more, such as 500MB or 2GiB", f.maxSize)
+		}
+	}
+	if f.topology != "" {
+		if f.Topology, err = topofile.Read(f.topology); err != nil {
+			return err
+		}
+	}
+	f.Proxies, err = f.proxies()
+	return err
+}
+
+func (f *recordFlags) problem(cmd *cobra.Command) string {
+	nodes := f.ovs || f.Routes || len(f.Namespaces) > 0
+	switch {
+	case f.output == "":
+		return "missing -o FILE"
+	case cmd.Flags().Changed("sample") && f.Sample < 1:
+		return "--sample takes 1 or more: one packet in so many"
+	case f.Sample > 0 && !nodes:
+		return "--sample takes packets from the nodes of --ovs, --routes or --netns; add one"
+	case !nodes && len(f.specs) == 0 && f.SFlow == "":
+		return "nothing to record; give --ovs, --proxy, --routes, --netns or --sflow"
+	case f.discover && len(f.specs) == 0:
+		return "--discover needs --proxy"
+	case f.Keep < 0 || f.DumpEvery < 0 || f.SampleBytes < 0:
+		return "--keep, --dump-every and --sample-bytes cannot be negative"
+	}
+	return ""
+}

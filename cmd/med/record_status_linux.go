@@ -1,0 +1,104 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/internal/listen"
+	"github.com/med/med/internal/plain"
+	"github.com/med/med/monitor"
+)
+
+// A recordStatus shows how a recording stands, on standard error. A terminal has one line that is
+// redrawn; a log gets a line at the start, now and then, and at the end.
+type recordStatus struct {
+	cmd      *cobra.Command
+	file     string
+	terminal bool
+	latest   atomic.Pointer[monitor.Status]
+	shownAt  time.Time // zero until the recording has begun
+}
+
+func newRecordStatus(cmd *cobra.Command, file string) *recordStatus {
+	s := &recordStatus{cmd: cmd, file: plain.Lines(file), terminal: isTerminal(cmd.ErrOrStderr())}
+	s.latest.Store(&monitor.Status{})
+	return s
+}
+
+func (s *recordStatus) report(status monitor.Status) {
+	s.latest.Store(&status)
+	every := 10 * time.Minute
+	if s.terminal {
+		every = 250 * time.Millisecond
+	}
+	if time.Since(s.shownAt) >= every {
+		s.shownAt = time.Now()
+		s.show("recording", !s.terminal)
+	}
+}
+
+func (s *recordStatus) finish() {
+	if !s.shownAt.IsZero() {
+		s.show("recorded", true)
+	}
+}
+
+func (s *recordStatus) show(verb string, endLine bool) {
+	status := s.latest.Load()
+	line := fmt.Sprintf("%s %s: %s, %s, %s", verb, s.file, plural(int(status.Events), "event", "events"),
+		humanize.IBytes(uint64(status.Size)), plural(int(status.Gaps), "gap", "gaps"))
+	if status.Dropped > 0 {
+		line += ", " + paletteOf(s.cmd.ErrOrStderr()).paint(red, plural(int(status.Dropped), "event", "events")+" lost")
+	}
+	if endLine {
+		line += "\n"
+	}
+	s.erase()
+	fmt.Fprint(s.cmd.ErrOrStderr(), line)
+}
+
+func (s *recordStatus) erase() {
+	if s.terminal {
+		fmt.Fprint(s.cmd.ErrOrStderr(), "\r\x1b[K")
+	}
+}
+
+func (s *recordStatus) warn(message string) {
+	s.erase()
+	warn(s.cmd, "%s", message)
+}
+
+// serveMetrics serves the status to Prometheus until stop is called.
+func (s *recordStatus) serveMetrics(address string) (stop func(), err error) {
+	listener, err := net.Listen("tcp", listen.Loopback(address))
+	if err != nil {
+		return nil, err
+	}
+	counter := func(name, help string, value func(*monitor.Status) uint64) prometheus.Collector {
+		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help},
+			func() float64 { return float64(value(s.latest.Load())) })
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		counter("med_events_total", "Events written to the trace.", func(s *monitor.Status) uint64 { return s.Events }),
+		counter("med_dropped_events_total", "Events lost to a full or slow disk.", func(s *monitor.Status) uint64 { return s.Dropped }),
+		counter("med_gaps_total", "Gaps written to the trace.", func(s *monitor.Status) uint64 { return s.Gaps }),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "med_trace_size_bytes", Help: "Size of the trace file."},
+			func() float64 { return float64(s.latest.Load().Size) }),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
+	go func() { _ = server.Serve(listener) }() // it ends only by stop
+	return func() { server.Close() }, nil
+}

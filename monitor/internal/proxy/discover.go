@@ -1,0 +1,74 @@
+package proxy
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/frame"
+	"github.com/med/med/internal/openflow"
+)
+
+// probeSource is the source address of our own discovery frames: a local one that spells "MED".
+var probeSource = [6]byte{0x02, 'M', 'E', 'D', 0, 1}
+
+// reprobeAfter is when a new switch's ports are probed a second time. By then the controller has
+// installed the rule that sends probes back, and neighbours that connected with it are there.
+const reprobeAfter = time.Second
+
+func isProbe(data []byte) bool { return len(data) >= 12 && bytes.Equal(data[6:12], probeSource[:]) }
+
+// observeDiscovery follows the ports, and reports whether msg is the outcome of a probe.
+func (c *channel) observeDiscovery(msg []byte, kind openflow.Type) bool {
+	switch kind {
+	case openflow.TypePacketIn:
+		in := decoded[openflow.PacketIn](msg)
+		return in != nil && isProbe(in.Data)
+	case openflow.TypeError:
+		quote := quoteOf(msg)
+		return openflow.TypeOf(quote) == openflow.TypePacketOut && c.lastXID-openflow.XID(msg) < maxProbesInFlight
+	case openflow.TypePortStatus:
+		if status := decoded[openflow.PortStatus](msg); status != nil && status.Reason == openflow.PortDeleted {
+			delete(c.ports, status.Port.Number)
+		} else if status != nil {
+			c.takePorts(status.Port)
+		}
+	}
+	return false
+}
+
+// maxProbesInFlight is how many of the latest transaction ids may be those of probes.
+const maxProbesInFlight = 1 << 12
+
+// takePorts notes ports, and probes those that are new or have changed.
+func (c *channel) takePorts(ports ...flow.Port) {
+	if c.source.Discover && len(c.ports) == 0 {
+		time.AfterFunc(reprobeAfter, c.probeAll)
+	}
+	for _, port := range ports {
+		if c.ports[port.Number] != port {
+			c.ports[port.Number] = port
+			c.probe(port)
+		}
+	}
+}
+
+func (c *channel) probeAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, port := range c.ports {
+		c.probe(port)
+	}
+}
+
+// probe sends a discovery frame out of a port. Its packet-in at a neighbour is all that playback
+// needs to find the link.
+func (c *channel) probe(port flow.Port) {
+	if !c.source.Discover || !c.identified || c.auxiliary || port.Number >= flow.PortMax || port.Config&flow.PortDown != 0 {
+		return
+	}
+	c.send(&openflow.PacketOut{
+		BufferID: flow.NoBuffer, InPort: flow.PortController, Actions: []flow.Action{flow.Output{Port: port.Number}},
+		Data: frame.BuildLLDP(frame.Origin{DatapathID: c.datapath, Port: port.Number}, probeSource),
+	})
+}

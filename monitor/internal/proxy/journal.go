@@ -1,0 +1,131 @@
+package proxy
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/med/med/internal/openflow"
+	"github.com/med/med/internal/payload"
+	"github.com/med/med/monitor/internal/live"
+	"github.com/med/med/monitor/internal/switches"
+	"github.com/med/med/traces"
+)
+
+// A switch that has not told its name after nameWithin, or maxHeld bytes, goes by what is known.
+const (
+	nameWithin = 3 * time.Second
+	maxHeld    = 4 << 20
+)
+
+// A journal emits one channel's events. Each needs the switch's name, which the handshake gives
+// only after some messages, so until then they are held.
+type journal struct {
+	sink   live.Sink
+	roster *switches.Roster
+	conn   uint32
+	host   string
+
+	mu        sync.Mutex
+	connect   payload.Connect
+	node      string // empty until settled
+	held      []traces.Event
+	heldBytes int
+	overdue   bool
+	timer     *time.Timer
+	leave     func()
+}
+
+func newJournal(sink live.Sink, roster *switches.Roster, switchConn, controllerConn net.Conn) *journal {
+	j := &journal{sink: sink, roster: roster, conn: roster.NewConn(), host: hostOf(switchConn), leave: func() {}}
+	// The switch may hold rules from before, so nothing is assumed until the channel's own dump.
+	j.connect = payload.Connect{
+		Switch: switchConn.RemoteAddr().String(), Controller: controllerConn.RemoteAddr().String(), MidStream: true,
+	}
+	j.timer = time.AfterFunc(nameWithin, func() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.overdue = true
+		j.settleIfSwitch()
+	})
+	return j
+}
+
+// emit completes the events in place, and keeps nothing of the slice.
+func (j *journal) emit(events []traces.Event) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.node != "" {
+		j.release(events)
+		return
+	}
+	now := time.Now()
+	for _, e := range events {
+		e.Time = now
+		j.held, j.heldBytes = append(j.held, e), j.heldBytes+len(e.Data)
+	}
+	if j.heldBytes > maxHeld {
+		j.settle("")
+	} else if j.overdue {
+		j.settleIfSwitch()
+	}
+}
+
+func (j *journal) release(events []traces.Event) {
+	for i := range events {
+		events[i].Node, events[i].Conn = j.node, j.conn
+	}
+	j.sink.Emit(events...)
+}
+
+func (j *journal) gap(reason string) {
+	j.emit([]traces.Event{live.Event("", traces.Gap, payload.Gap{Reason: reason})})
+}
+
+func (j *journal) setDatapath(id uint64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.connect.DatapathID = switches.DatapathID(id)
+}
+
+// name settles the switch's name, if that is still open. Its LOCAL port's name may be empty.
+func (j *journal) name(localPort string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.settle(localPort)
+}
+
+// settleIfSwitch settles the name unless the peer has shown no sign of being a working switch: a
+// port scan, a health check or a failed hello must not become a node.
+func (j *journal) settleIfSwitch() {
+	if j.connect.DatapathID != "" || slices.ContainsFunc(j.held, func(e traces.Event) bool {
+		return e.Kind == traces.ToSwitch && openflow.TypeOf(e.Data).IsUpdate()
+	}) {
+		j.settle("")
+	}
+}
+
+func (j *journal) settle(localPort string) {
+	if j.node != "" {
+		return
+	}
+	if j.node = j.connect.Switch; j.connect.DatapathID != "" {
+		j.node, j.leave = j.roster.Join(j.connect.DatapathID, localPort, j.host)
+	}
+	connect := live.Event("", traces.Connect, j.connect)
+	connect.Time = j.held[0].Time
+	j.release(append([]traces.Event{connect}, j.held...))
+	j.held = nil
+}
+
+// end records the end of the connection, unless the reason is empty.
+func (j *journal) end(reason string) {
+	j.timer.Stop()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.settleIfSwitch(); j.node != "" && reason != "" {
+		j.release([]traces.Event{{Kind: traces.Disconnect, Data: []byte(reason)}})
+	}
+	j.leave()
+}
