@@ -56,6 +56,13 @@ func NewEngine(facts *Facts) *Engine {
 	return e
 }
 
+// AssumeAlso adds the assumptions of another Engine.
+func (e *Engine) AssumeAlso(other *Engine) {
+	for assumption := range other.Assumed {
+		put(&e.Assumed, assumption, true)
+	}
+}
+
 func (e *Engine) assume(node *model.Node, what Assumed, detail string) {
 	put(&e.Assumed, Assumption{what, node, detail}, true)
 }

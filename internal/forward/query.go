@@ -154,6 +154,22 @@ func (g *Graph) Ends(flow Answer, which Goal) iter.Seq2[*Vertex, *Exit] {
 	}
 }
 
+// HasEnd reports whether some packet's path ends as a goal picks.
+func (g *Graph) HasEnd(which Goal) bool {
+	for range g.Ends(nil, which) {
+		return true
+	}
+	return false
+}
+
+// HasTie reports whether some packet meets a tie.
+func (g *Graph) HasTie() bool {
+	for range g.Ties() {
+		return true
+	}
+	return false
+}
+
 // A Tie is an overlap of rules of equal priority that some packets reach.
 type Tie struct {
 	Vertex *Vertex

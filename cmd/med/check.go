@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/debugger"
+	"github.com/med/med/internal/ops"
+	"github.com/med/med/replay"
+)
+
+func init() { commands = append(commands, newCheckCommand) }
+
+// verdictFlags say what to check, for every command that gives findings.
+type verdictFlags struct {
+	sourceFlags
+	timeFlags
+	json   *bool
+	only   []string
+	policy string
+}
+
+func (f *verdictFlags) register(cmd *cobra.Command) {
+	f.sourceFlags.register(cmd)
+	f.registerAt(cmd)
+	f.registerSpan(cmd)
+	f.json = jsonFlag(cmd)
+	cmd.Flags().Lookup("at").Usage = "check one `TIME` (default: the whole trace)"
+	cmd.Flags().StringSliceVar(&f.only, "only", nil, "report just this `KIND`, and what is unknown: loop, blackhole, policy or ambiguous")
+	cmd.Flags().StringVar(&f.policy, "policy", "", "also check the rules of a policy `FILE`")
+}
+
+func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *ops.Source) (options debugger.Options, err error) {
+	for _, kind := range f.only {
+		options.Only = append(options.Only, debugger.Kind(strings.ToLower(kind)))
+	}
+	if f.policy != "" {
+		if options.Policy, err = debugger.ReadPolicy(f.policy); err != nil {
+			return options, err
+		}
+	}
+	if f.at != "" {
+		options.Since, err = f.moment(cmd, source)
+		options.Until = options.Since
+	} else {
+		options.Since, options.Until, err = f.span(source)
+	}
+	return options, err
+}
+
+type checkFlags struct {
+	verdictFlags
+	follow bool
+}
+
+func newCheckCommand() *cobra.Command {
+	var f checkFlags
+	cmd := &cobra.Command{
+		Use:     "check SOURCE",
+		Short:   "Say what broke, when, for which packets and by which change",
+		GroupID: groupAsk,
+		Long: `Check follows every packet through every state of the source. It reports loops, blackholes,
+rules of equal priority that disagree, and broken policies: one finding for each cause, with its
+span, its packets and a witness for "med trace". What it cannot follow is "unknown", by name.
+
+Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something unknown.
+
+` + sourceHelp + "\n" + timeHelp,
+		Example: `  med check capture.pcap
+  med check net.med --since 15:20:08 --only loop
+  med check sosreport-host1/ --policy policy.yaml --json
+  med check net.med --follow`,
+		Args: wantArgs(1, 1),
+		RunE: f.run,
+	}
+	f.register(cmd)
+	cmd.Flags().BoolVar(&f.follow, "follow", false, "follow a recording in progress, and print findings as they open and close")
+	return cmd
+}
+
+func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
+	source, err := f.open(cmd, args[0])
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	options, err := f.checkOptions(cmd, source)
+	if err != nil {
+		return err
+	}
+	p := newPrinter(cmd).about(args[0], f.sourceFlags)
+	if f.follow {
+		return f.followRecording(cmd, source, options, p)
+	}
+
+	bar := newProgress(cmd)
+	options.Progress = func(done, total int64) { bar.report("checking", done, total) }
+	report, err := debugger.Check(cmd.Context(), source.Recording, options)
+	bar.clear()
+	if err != nil {
+		return err
+	}
+	if *f.json {
+		err = printJSON(cmd, report)
+	} else {
+		p.report(report)
+		err = p.Flush()
+	}
+	if err != nil {
+		return err
+	}
+	return statusOf(report)
+}
+
+// followRecording prints findings until the recording ends or the user interrupts. With --json each
+// is one line.
+func (f *checkFlags) followRecording(cmd *cobra.Command, source *ops.Source, options debugger.Options, p *printer) error {
+	if options.Until != (replay.Moment{}) {
+		return errors.New("--follow has no end, so it takes neither --at nor --until")
+	}
+	if err := source.CanGrow(); err != nil {
+		return err
+	}
+	// An interrupt ends the waiting, and the check then ends in good order.
+	ctx := context.WithoutCancel(cmd.Context())
+	wait := func() (bool, error) {
+		if err := p.Flush(); err != nil {
+			return false, err
+		}
+		more, err := source.Await(cmd.Context())
+		if more {
+			err = source.Grow(ctx)
+		}
+		return more, err
+	}
+	report, err := debugger.Follow(ctx, source.Recording, options, wait, func(finding debugger.Finding) {
+		switch {
+		case *f.json:
+			_ = json.NewEncoder(p).Encode(finding) // Flush reports a failed write
+		case finding.Until == nil:
+			p.finding(finding)
+		default:
+			p.line(0, green, "over: %s at %s, %s", finding.Kind, some(finding.Nodes), describeSpan(finding))
+			p.blank()
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if !*f.json {
+		p.summary(report)
+	}
+	if err := p.Flush(); err != nil {
+		return err
+	}
+	return statusOf(report)
+}

@@ -1,0 +1,133 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/debugger"
+	"github.com/med/med/internal/ops"
+	"github.com/med/med/network"
+)
+
+func init() { commands = append(commands, newTraceCommand) }
+
+type traceFlags struct {
+	sourceFlags
+	timeFlags
+	json    *bool
+	ctState string
+}
+
+func newTraceCommand() *cobra.Command {
+	var f traceFlags
+	cmd := &cobra.Command{
+		Use:     "trace SOURCE NODE PACKET",
+		Short:   "Show every path of one packet, with the rule used in each table",
+		GroupID: groupAsk,
+		Long: `Trace follows one packet from the node where it comes in. Every copy of a flood is a path, and
+so is every choice: a select group, an ECMP route, a tie between rules, a rule that may have
+expired. With --since or --until it shows each time that the paths changed.
+
+PACKET is written as for ovs-appctl ofproto/trace, or is a frame in hex. Its TTL defaults to 64.
+On a router in_port is an interface name; without it the packet is the router's own.
+@123 in place of NODE and PACKET is the packet of that event, at its time.
+
+` + sourceHelp + "\n" + timeHelp,
+		Example: `  med trace capture.pcap s1 in_port=1,tcp,nw_dst=192.0.2.9,tp_dst=443 --at 15:20:17
+  med trace capture.pcap s1 in_port=1,ip,nw_dst=192.0.2.9 --since +10s
+  med trace dumps/ br-int in_port=vm1,tcp,nw_dst=192.0.2.9 --ct-state est,rpl
+  med trace net.med @4711`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 2 && strings.HasPrefix(args[1], "@") {
+				return nil
+			}
+			return wantArgs(3, 3)(cmd, args)
+		},
+		RunE: f.run,
+	}
+	f.sourceFlags.register(cmd)
+	f.registerAt(cmd)
+	f.registerSpan(cmd)
+	f.json = jsonFlag(cmd)
+	cmd.Flags().StringVar(&f.ctState, "ct-state", "", "the connection tracker's answer, as `FLAGS` such as est,rpl (default new)")
+	return cmd
+}
+
+func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
+	source, err := f.open(cmd, args[0])
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if len(args) == 3 {
+		return f.trace(cmd, source, args[1], network.Packet(args[2]))
+	}
+
+	id, err := strconv.ParseUint(args[1][1:], 10, 64)
+	if err != nil {
+		return fmt.Errorf("%q is not an event, such as @123", args[1])
+	}
+	packet, paths, err := debugger.TraceEvent(cmd.Context(), source.Recording, id)
+	if err != nil {
+		return err
+	}
+	if f.at != "" || f.spanGiven() || f.ctState != "" {
+		return f.trace(cmd, source, packet.Node, packet.Packet)
+	}
+	return f.show(cmd, packet.Node, packet.Packet, paths)
+}
+
+func (f *traceFlags) trace(cmd *cobra.Command, source *ops.Source, node string, packet network.Packet) error {
+	if f.ctState != "" {
+		flags := strings.FieldsFunc("trk,"+f.ctState, func(r rune) bool { return strings.ContainsRune(",|+ ", r) })
+		packet += network.Packet(",ct_next=" + strings.ReplaceAll(strings.Join(flags, "|"), "|trk", ""))
+	}
+	if f.spanGiven() {
+		return f.history(cmd, source, node, packet)
+	}
+	state, err := f.state(cmd, source)
+	if err != nil {
+		return err
+	}
+	paths, err := debugger.Trace(state, node, packet)
+	if err != nil {
+		return err
+	}
+	return f.show(cmd, node, packet, paths)
+}
+
+func (f *traceFlags) show(cmd *cobra.Command, node string, packet network.Packet, paths debugger.Paths) error {
+	if *f.json {
+		return printJSON(cmd, paths)
+	}
+	p := newPrinter(cmd)
+	p.line(0, bold, "%s %s", node, packet)
+	p.paths(paths.Paths)
+	p.notes(paths.Notes)
+	return p.Flush()
+}
+
+func (f *traceFlags) history(cmd *cobra.Command, source *ops.Source, node string, packet network.Packet) error {
+	since, until, err := f.span(source)
+	if err != nil {
+		return err
+	}
+	periods, err := debugger.History(cmd.Context(), source.Recording, node, packet, since, until)
+	if err != nil {
+		return err
+	}
+	last := periods[len(periods)-1].Paths
+	if *f.json {
+		return printJSON(cmd, struct {
+			debugger.Paths
+			Changes []debugger.Period `json:"changes"`
+		}{last, periods})
+	}
+	p := newPrinter(cmd)
+	p.periods(periods)
+	p.notes(last.Notes)
+	return p.Flush()
+}

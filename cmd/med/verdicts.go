@@ -1,0 +1,259 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/debugger"
+	"github.com/med/med/internal/plain"
+	"github.com/med/med/network"
+)
+
+// A printer writes verdicts as text. Flush it when done.
+type printer struct {
+	*bufio.Writer
+	palette
+	// source is the arguments that name the source in a command to paste.
+	source []string
+}
+
+func newPrinter(cmd *cobra.Command) *printer {
+	return &printer{Writer: bufio.NewWriter(cmd.OutOrStdout()), palette: paletteOf(cmd.OutOrStdout())}
+}
+
+// about makes the printer's commands name a source.
+func (p *printer) about(path string, flags sourceFlags) *printer {
+	if p.source = []string{path}; flags.topology != "" {
+		p.source = append(p.source, "--topology", flags.topology)
+	}
+	return p
+}
+
+const unpainted colour = ""
+
+// line prints one line, whose arguments may be foreign text.
+func (p *printer) line(indent int, c colour, format string, args ...any) {
+	text := plain.Text(fmt.Sprintf(format, args...))
+	if c != unpainted {
+		text = p.paint(c, text)
+	}
+	fmt.Fprintf(p, "%*s%s\n", 2*indent, "", text)
+}
+
+// field prints one labelled line of a finding.
+func (p *printer) field(label, format string, args ...any) {
+	fmt.Fprintf(p, "  %s %s\n", p.paint(dim, fmt.Sprintf("%-8s", label)), plain.Text(fmt.Sprintf(format, args...)))
+}
+
+func (p *printer) blank() { fmt.Fprintln(p) }
+
+func (p *printer) notes(notes []string) {
+	if len(notes) > 0 {
+		p.blank()
+	}
+	for _, note := range notes {
+		p.line(0, dim, "note: %s", note)
+	}
+}
+
+var outcomeColours = map[debugger.Outcome]colour{
+	debugger.Delivered: green, debugger.Dropped: cyan, debugger.Controller: cyan,
+	debugger.Blackhole: red, debugger.Loop: red, debugger.Unknown: yellow,
+}
+
+// maxPathsInFull is how many paths are printed with their rules. The rest take a line each.
+const maxPathsInFull = 8
+
+func (p *printer) paths(paths []debugger.Path) {
+	for i, path := range paths {
+		if i > maxPathsInFull {
+			p.way(0, path)
+			continue
+		}
+		p.blank()
+		if i == maxPathsInFull {
+			p.line(0, dim, "%s more, in brief (--json has their rules):", plural(len(paths)-i, "path", "paths"))
+			p.way(0, path)
+			continue
+		}
+		p.line(0, outcomeColours[path.Outcome], "path %d of %d: %s", i+1, len(paths), path.Outcome)
+		for _, hop := range path.Hops {
+			p.hop(hop)
+		}
+		p.line(1, unpainted, "%s: %s", path.Hops[len(path.Hops)-1].Node, path.Reason)
+		p.line(1, dim, "as %s", path.Packet)
+	}
+}
+
+func (p *printer) hop(hop debugger.Hop) {
+	if hop.OutPort != nil {
+		p.line(1, bold, "%s  in %s, out %s", hop.Node, hop.InPort, *hop.OutPort)
+	} else {
+		p.line(1, bold, "%s  in %s", hop.Node, hop.InPort)
+	}
+	for i := range len(hop.Rules) + 1 {
+		for _, remark := range hop.Remarks {
+			if remark.After == i {
+				p.line(2, cyan, "%s", remark.Text)
+			}
+		}
+		if i < len(hop.Rules) {
+			p.line(2, unpainted, "%s", describeRule(hop.Rules[i]))
+		}
+	}
+}
+
+func describeRule(rule network.Rule) string {
+	text := rule.Text
+	if rule.Event != 0 {
+		text += fmt.Sprintf("  (@%d)", rule.Event)
+	}
+	if rule.Uncertain != "" {
+		text += "  may be gone: " + rule.Uncertain
+	}
+	return text
+}
+
+// way prints a path on one line.
+func (p *printer) way(indent int, path debugger.Path) {
+	nodes := make([]string, len(path.Hops))
+	for i, hop := range path.Hops {
+		nodes[i] = hop.Node
+	}
+	p.line(indent, outcomeColours[path.Outcome], "%s: %s, %s", path.Outcome, strings.Join(nodes, " → "), path.Reason)
+}
+
+func (p *printer) periods(periods []debugger.Period) {
+	for _, period := range periods {
+		if period.Cause != nil {
+			p.line(0, unpainted, "%s  %s", formatClock(period.From), describeCause(*period.Cause))
+		} else {
+			p.line(0, unpainted, "%s  at first", formatClock(period.From))
+		}
+		for _, path := range period.Paths.Paths {
+			p.way(1, path)
+		}
+	}
+}
+
+func describeCause(cause debugger.Cause) string {
+	where := fmt.Sprintf("@%d %s", cause.Event, cause.Node)
+	switch {
+	case cause.Line != 0:
+		return fmt.Sprintf("line %d: %s", cause.Line, cause.Text)
+	case cause.XID != 0:
+		where += fmt.Sprintf(" xid %d", cause.XID)
+	}
+	return strings.TrimSpace(where) + ": " + cause.Text
+}
+
+// some joins the first few items, and counts the rest.
+func some[T any](items []T) string {
+	const most = 8
+	words := make([]string, min(most, len(items)))
+	for i := range words {
+		words[i] = fmt.Sprint(items[i])
+	}
+	if len(items) > most {
+		words = append(words, fmt.Sprintf("and %d more", len(items)-most))
+	}
+	return strings.Join(words, ", ")
+}
+
+var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// shellCommand writes a command so that a shell reads it back as these words.
+func shellCommand(words ...string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		if quoted[i] = word; !shellSafe.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}
+
+func describeSpan(f debugger.Finding) string {
+	switch {
+	case f.Cause.Line != 0 && f.Until != nil:
+		return fmt.Sprintf("from line %d, until a later line", f.Cause.Line)
+	case f.Cause.Line != 0:
+		return fmt.Sprintf("from line %d on", f.Cause.Line)
+	case f.Until == nil:
+		return fmt.Sprintf("from %s, not over", formatClock(f.From))
+	}
+	return fmt.Sprintf("from %s to %s (%s)", formatClock(f.From), formatClock(*f.Until), formatDuration(f.Until.Sub(f.From)))
+}
+
+func (p *printer) finding(f debugger.Finding) {
+	c := red
+	if f.Kind == debugger.KindUnknown {
+		c = yellow
+	}
+	p.line(0, c, "%s at %s, %s", f.Kind, some(f.Nodes), describeSpan(f))
+	p.field("what", "%s", f.Reason)
+	if len(f.Destinations) > 0 {
+		p.field("packets", "to %s", some(f.Destinations))
+	}
+	p.field("cause", "%s", describeCause(f.Cause))
+	if f.Folded > 0 {
+		p.field("", "and %d more within a second of each other", f.Folded)
+	}
+	if f.Cause.Replaced != "" && !strings.HasSuffix(f.Cause.Text, f.Cause.Replaced) {
+		p.field("before", "%s", f.Cause.Replaced)
+	}
+	for i, rule := range f.Rules {
+		p.field([]string{"rules", ""}[min(i, 1)], "%s: %s", rule.Node, rule.Text)
+	}
+	if w := f.Witness; w.Node != "" {
+		p.field("see", "%s", shellCommand(append(append([]string{"med", "trace"}, p.source...), w.Node, string(w.Packet), "--at", w.At)...))
+	}
+	p.blank()
+}
+
+// summary ends a report.
+func (p *printer) summary(report debugger.Report) {
+	unknown := countUnknown(report)
+	switch found := len(report.Findings) - unknown; {
+	case found > 0 && unknown > 0:
+		p.line(0, bold, "%s, and %d unknown.", plural(found, "finding", "findings"), unknown)
+	case found > 0:
+		p.line(0, bold, "%s.", plural(found, "finding", "findings"))
+	case unknown > 0:
+		p.line(0, yellow, "No finding, but %d unknown.", unknown)
+	default:
+		p.line(0, green, "No findings.")
+	}
+	p.notes(report.Notes)
+}
+
+func (p *printer) report(report debugger.Report) {
+	for _, f := range report.Findings {
+		p.finding(f)
+	}
+	p.summary(report)
+}
+
+func countUnknown(report debugger.Report) (n int) {
+	for _, f := range report.Findings {
+		if f.Kind == debugger.KindUnknown {
+			n++
+		}
+	}
+	return n
+}
+
+// statusOf returns the exit status that a report calls for.
+func statusOf(report debugger.Report) error {
+	switch unknown := countUnknown(report); {
+	case len(report.Findings) > unknown:
+		return exitFindings
+	case unknown > 0:
+		return exitUnknown
+	}
+	return nil
+}
