@@ -165,6 +165,19 @@ func RaiseLoopback() error {
 	return explain("set lo up", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request))
 }
 
+// PrivateMounts gives the calling thread, which must be one to discard, mounts of its own and a /sys
+// that shows its network namespace.
+func PrivateMounts() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return explain("make a mount namespace", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return explain("detach from the machine's mounts", err)
+	}
+	_ = unix.Mount("sysfs", "/sys", "sysfs", 0, "") // a container may forbid it
+	return nil
+}
+
 func explain(doing string, err error) error {
 	switch {
 	case err == nil:

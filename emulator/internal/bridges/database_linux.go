@@ -117,7 +117,21 @@ func (s *Set) addBridge(t *transaction, name string, config map[string]string, c
 
 // AttachPorts gives the bridges the ports of a plan. Removed are the interfaces that were made anew,
 // which Open vSwitch would not read from again by itself.
-func (s *Set) AttachPorts(ctx context.Context, p *plan.Plan, removed map[plan.Iface]bool) error {
+// It names the ports that Open vSwitch cannot have.
+func (s *Set) AttachPorts(ctx context.Context, p *plan.Plan, removed map[plan.Iface]bool) (omissions []string, err error) {
+	if err := s.changePorts(ctx, p, removed); err != nil {
+		return nil, err
+	}
+	for _, planned := range p.Bridges {
+		for name, reason := range s.bridges[planned.Name].failures {
+			omissions = append(omissions, fmt.Sprintf("%s: the port %s: %s", planned.Node.Name, name, reason))
+		}
+	}
+	slices.Sort(omissions)
+	return omissions, nil
+}
+
+func (s *Set) changePorts(ctx context.Context, p *plan.Plan, removed map[plan.Iface]bool) error {
 	var detach transaction
 	attach := transaction{inserted: map[int]func([]string){}}
 	for _, planned := range p.Bridges {

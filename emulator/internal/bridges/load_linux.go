@@ -216,9 +216,6 @@ func (b *Bridge) sendText(ctx context.Context, updates []any, places []int, reas
 }
 
 func (b *Bridge) omissions(n *model.Node) (list []string) {
-	for name, reason := range b.failures {
-		list = append(list, fmt.Sprintf("%s: the port %s: %s", n.Name, name, reason))
-	}
 	for _, reason := range b.refused {
 		list = append(list, n.Name+": "+reason)
 	}

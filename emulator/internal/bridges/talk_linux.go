@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/med/med/internal/flow"
@@ -21,12 +22,6 @@ func (b *Bridge) Update(ctx context.Context, update flow.Update) error {
 		return err
 	}
 	return refused[0]
-}
-
-// Tell sends a message as it is on the wire, in its own version, and returns the switch's refusal.
-func (b *Bridge) Tell(ctx context.Context, m openflow.Message) error {
-	_, err := b.ask(ctx, m.Version, m.Body)
-	return err
 }
 
 // Receive hands the tables a frame as if it had come in at a port.
@@ -69,6 +64,12 @@ func (b *Bridge) Flows(ctx context.Context) (flows []openflow.FlowStats, err err
 		}
 	}
 	return flows, err
+}
+
+// HitFlows returns the rules that have counted a packet.
+func (b *Bridge) HitFlows(ctx context.Context) ([]openflow.FlowStats, error) {
+	flows, err := b.Flows(ctx)
+	return slices.DeleteFunc(flows, func(f openflow.FlowStats) bool { return f.Packets == 0 }), err
 }
 
 // A Count is the packets that a port has received and sent.

@@ -48,10 +48,10 @@ func New(dir string) (*Sandbox, error) {
 }
 
 func (s *Sandbox) startInit() error {
-	if err := privateMounts(); err != nil {
+	if err := netns.PrivateMounts(); err != nil {
 		return err
 	}
-	names := NetPath(s.dir, "")
+	names := filepath.Join(s.dir, "netns")
 	if err := os.Mkdir(names, 0o700); err != nil {
 		return err
 	}
@@ -89,20 +89,14 @@ func (s *Sandbox) startInit() error {
 	})
 }
 
-// privateMounts gives the thread mounts of its own, and a /sys that shows its network namespace.
-func privateMounts() error {
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return err
-	}
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return err
-	}
-	_ = unix.Mount("sysfs", "/sys", "sysfs", 0, "") // a container may forbid it
-	return nil
-}
-
 // NetPath returns where processes inside the sandbox of dir find a named network namespace.
-func NetPath(dir, name string) string { return filepath.Join(dir, "netns", name) }
+// The hub's name is empty.
+func NetPath(dir, name string) string {
+	if name == "" {
+		return "/proc/1/ns/net"
+	}
+	return filepath.Join(dir, "netns", name)
+}
 
 // AddNet makes a network namespace that has a name inside the sandbox only. The caller closes it.
 func (s *Sandbox) AddNet(name string) (*netns.Namespace, error) {
@@ -150,27 +144,11 @@ func (s *Sandbox) Start(cmd *exec.Cmd, ns *netns.Namespace) error {
 			return fmt.Errorf("cannot enter the lab: %w", err)
 		}
 		if ns != s.Hub {
-			if err := privateMounts(); err != nil {
+			if err := netns.PrivateMounts(); err != nil {
 				return err
 			}
 		}
 		return cmd.Start()
-	})
-}
-
-// Exec replaces the calling process, which is inside the sandbox of dir, by a program in a named
-// network namespace. It returns only an error.
-func Exec(dir, name, program string, args []string) error {
-	ns, err := netns.Open(NetPath(dir, name))
-	if err != nil {
-		return err
-	}
-	defer ns.Close()
-	return ns.Do(func() error {
-		if err := privateMounts(); err != nil {
-			return err
-		}
-		return unix.Exec(program, args, os.Environ())
 	})
 }
 

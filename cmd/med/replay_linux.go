@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/emulator"
+	"github.com/med/med/fracker"
+	"github.com/med/med/network"
+)
+
+func init() { commands = append(commands, newReplayCommand) }
+
+type replayFlags struct {
+	labFlags
+	playing  emulator.Playing
+	scenario string
+	ports    []string
+}
+
+func newReplayCommand() *cobra.Command {
+	var flags replayFlags
+	cmd := &cobra.Command{
+		Use:     "replay SOURCE [-- COMMAND]",
+		GroupID: groupRebuild,
+		Short:   "Play a span of time with real packets, while a command or a shell runs",
+		Long: `Replay builds the network as "med emulate" does, at --since, and starts COMMAND. It then makes each
+recorded change and fault at its moment, and stays at --until.
+
+` + labHelp + "\n\n" + sourceHelp + "\n" + timeHelp,
+		Example: `  med replay outage.med --since 15:20:25 -- med exec h13 ping -c20 192.0.2.9
+  med replay outage.med --speed 10 --samples
+  med replay outage.med --scenario device-failure --on a8:3 -- ./load-test`,
+		Args: labArgs,
+		RunE: flags.run,
+	}
+	flags.register(cmd)
+	flags.registerSpan(cmd)
+	cmd.Flags().Float64Var(&flags.playing.Speed, "speed", 1, "play `N` times as fast as recorded")
+	cmd.Flags().BoolVar(&flags.playing.Samples, "samples", false, "send the sampled packets again, at their moments")
+	cmd.Flags().StringVar(&flags.scenario, "scenario", "", "lay the faults of a `SCENARIO` of \"med frack run\" over the replay")
+	cmd.Flags().StringArrayVar(&flags.ports, "on", nil, "the `NODE:PORT` that the scenario acts on, if it names none (repeatable)")
+	return cmd
+}
+
+func (f *replayFlags) run(cmd *cobra.Command, args []string) error {
+	if speed := f.playing.Speed; !(speed > 0) || math.IsInf(speed, 0) {
+		return errors.New("--speed must be a number above 0")
+	}
+	overlay, err := f.loadOverlay()
+	if err != nil {
+		return err
+	}
+	if err := gainLabPrivileges(cmd); err != nil {
+		return err
+	}
+	source, err := f.open(cmd, args[0])
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	since, until, err := f.span(source)
+	if err != nil {
+		return err
+	}
+	if f.playing.Until = until; since.Time.Before(source.Start()) {
+		since.Time = source.Start()
+	}
+	s, err := f.startSession(cmd, source, since)
+	if err != nil {
+		return err
+	}
+	play := func(ctx context.Context) error {
+		err := s.Play(ctx, f.playing)
+		if err == nil && isTerminal(cmd.ErrOrStderr()) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "The replay has reached %s, and stays there.\n", formatTime(s.Moment().Time))
+		}
+		return err
+	}
+	if overlay == nil {
+		return s.run(args[1:], play)
+	}
+	return s.run(args[1:], play, func(ctx context.Context) error {
+		return overlay.Play(ctx, overlay.node, overlay.ports, f.playing.Speed, fracker.Options{Locate: s.Locate(overlay.node)})
+	})
+}
+
+// An overlay is a scenario, and the ports of one node that it acts on.
+type overlay struct {
+	*fracker.Scenario
+	node  string
+	ports []string
+}
+
+func (f *replayFlags) loadOverlay() (o *overlay, err error) {
+	if f.scenario == "" && len(f.ports) > 0 {
+		return nil, errors.New("--on needs --scenario")
+	} else if f.scenario == "" {
+		return nil, nil
+	}
+	o = &overlay{}
+	if o.Scenario, err = fracker.LoadScenario(f.scenario); err != nil {
+		return nil, err
+	}
+	if len(f.ports) == 0 {
+		o.node, o.ports = o.Place()
+	}
+	for _, text := range f.ports {
+		var end network.Endpoint
+		if err := end.UnmarshalText([]byte(text)); err != nil {
+			return nil, fmt.Errorf("--on: %w", err)
+		} else if o.node != "" && o.node != end.Node {
+			return nil, errors.New("--on: a scenario acts on the ports of one node")
+		}
+		o.node, o.ports = end.Node, append(o.ports, end.Port)
+	}
+	if o.node == "" || len(o.ports) == 0 {
+		return nil, errors.New("the scenario does not say where it acts; give --on NODE:PORT")
+	}
+	return o, nil
+}

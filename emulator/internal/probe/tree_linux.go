@@ -1,0 +1,186 @@
+package probe
+
+import (
+	"slices"
+
+	"github.com/med/med/emulator/internal/plan"
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/model"
+	"github.com/med/med/network"
+)
+
+// The outcomes, in the tracer's words.
+const (
+	delivered  = "delivered"
+	dropped    = "dropped"
+	blackhole  = "blackhole"
+	loop       = "loop"
+	controller = "controller"
+)
+
+// A Visit is one copy of the packet at one node.
+type Visit struct {
+	Node  *model.Node
+	In    *plan.Port // nil for a router's own packet
+	Rules []network.Rule
+	Exits []*Exit
+
+	header flow.Header
+	from   *Visit
+	// stray marks an answer to the packet, or a copy that has been here before. What it leads to is
+	// no part of the tree.
+	stray bool
+}
+
+// An Exit is one way that a Visit ended. It has an Outcome, or Next visits, or on a shared link both.
+type Exit struct {
+	Port            string // "" if the packet did not leave
+	Header          flow.Header
+	Next            []*Visit
+	Outcome, Reason string
+
+	port    *plan.Port
+	visit   *Visit
+	reached []*plan.Port
+}
+
+type tree struct {
+	*run
+	root    *Visit
+	entered bool // the packet was seen to come in
+	// visits and exits are in order of time, and include the stray.
+	visits map[*model.Node][]*Visit
+	exits  map[*plan.Port][]*Exit
+}
+
+// tree links the sightings so far.
+func (r *run) tree(start *Visit) *tree {
+	t := &tree{run: r, root: new(*start), visits: map[*model.Node][]*Visit{}, exits: map[*plan.Port][]*Exit{}}
+	t.add(t.root)
+	t.entered = start.In == nil || start.In.Kind != plan.Veth
+	for _, s := range r.ordered() {
+		switch {
+		case !t.entered: // its sending may have been seen at a peer
+			t.entered = s.port == start.In && !s.leaving
+		case s.leaving:
+			t.leave(s)
+		default:
+			t.arrive(s)
+		}
+	}
+	return t
+}
+
+// add notes a visit, and follows it across patch ports and tunnels, which only counters show.
+func (t *tree) add(v *Visit) {
+	t.visits[v.Node] = append(t.visits[v.Node], v)
+	if v.stray || v.Node.Switch == nil || t.after == nil {
+		return
+	}
+	for _, port := range t.Plan.Bridge(v.Node).Ports {
+		if !isHidden(port) || port == v.In || t.crossed(port).Out == 0 {
+			continue
+		}
+		exit := t.exit(v, port, v.header)
+		for _, peer := range port.Peers {
+			if t.crossed(peer).In > 0 {
+				t.follow(exit, peer)
+			}
+		}
+	}
+}
+
+func isHidden(port *plan.Port) bool { return port.Kind == plan.Patch || port.Kind == plan.Tunnel }
+
+func (t *tree) exit(v *Visit, port *plan.Port, header flow.Header) *Exit {
+	exit := &Exit{Port: port.Node.PortID(port.Port), Header: header, port: port, visit: v}
+	v.Exits, t.exits[port] = append(v.Exits, exit), append(t.exits[port], exit)
+	return exit
+}
+
+// follow has a copy arrive at a port.
+func (t *tree) follow(exit *Exit, port *plan.Port) {
+	v := &Visit{Node: port.Node, In: port, header: exit.Header, from: exit.visit, stray: exit.visit.stray}
+	exit.reached = append(exit.reached, port)
+	for earlier := v.from; earlier != nil && !v.stray; earlier = earlier.from {
+		if earlier.In == port && v.lasting() == earlier.lasting() {
+			v.stray, exit.Outcome, exit.Reason = true, loop, "came back to "+port.String()
+		}
+	}
+	if !v.stray {
+		exit.Next = append(exit.Next, v)
+	}
+	t.add(v)
+}
+
+// lasting returns the header without what may differ each time round a loop.
+func (v *Visit) lasting() flow.Header {
+	h := v.header
+	h.Set(flow.IPTTL, flow.Value{})
+	h.Set(flow.MPLSTTL, flow.Value{})
+	if v.Node.Router != nil {
+		h.Set(flow.EthSrc, flow.Value{})
+	}
+	return h
+}
+
+func (t *tree) arrive(s sighting) {
+	const recent = 64
+	for _, peer := range s.port.Peers {
+		exits := t.exits[peer]
+		for _, exit := range exits[max(0, len(exits)-recent):] {
+			if !slices.Contains(exit.reached, s.port) && exit.Header == s.header {
+				t.follow(exit, s.port)
+				return
+			}
+		}
+	}
+	t.add(&Visit{Node: s.port.Node, In: s.port, header: s.header, stray: true})
+}
+
+// leave puts a departure down to the latest arrival that fits it best. A switch may have two copies
+// waiting, and sends each once to a port, and seldom back.
+func (t *tree) leave(s sighting) {
+	const recent = 16
+	visits := t.visits[s.port.Node]
+	best, bestFit := &Visit{Node: s.port.Node, stray: true}, -1
+	for _, v := range slices.Backward(visits[max(0, len(visits)-recent):]) {
+		same, router := sameFlow(&v.header, &s.header), v.Node.Router != nil
+		if router && !same {
+			continue // the router's answer
+		}
+		sent := slices.ContainsFunc(v.Exits, func(e *Exit) bool { return e.port == s.port || router })
+		fit := 0
+		for _, good := range []bool{same, !sent, v.In != s.port || router} {
+			if fit *= 2; good {
+				fit++
+			}
+		}
+		if fit > bestFit {
+			best, bestFit = v, fit
+		}
+	}
+	t.exit(best, s.port, s.header)
+}
+
+var flowFields = []flow.Field{flow.EthType, flow.IPProto, flow.IPSrc, flow.IPDst, flow.IPv6Src, flow.IPv6Dst}
+
+func sameFlow(a, b *flow.Header) bool {
+	return !slices.ContainsFunc(flowFields, func(f flow.Field) bool { return a.Get(f) != b.Get(f) })
+}
+
+// inFlight reports whether a copy is on a link, or has not come in yet.
+func (t *tree) inFlight() bool {
+	for port, exits := range t.exits {
+		live := 0
+		for _, peer := range port.Peers {
+			if t.isLive(peer) {
+				live++
+			}
+		}
+		if slices.ContainsFunc(exits, func(e *Exit) bool { return !e.visit.stray && len(e.reached) < live }) {
+			return true
+		}
+	}
+	return !t.entered || t.Delay > 0 // a fault holds a packet before the interface sees it
+}

@@ -1,0 +1,189 @@
+package emulator
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/med/med/emulator/internal/plan"
+	"github.com/med/med/internal/payload"
+	"github.com/med/med/internal/playback"
+	"github.com/med/med/replay"
+	"github.com/med/med/traces"
+)
+
+// A Playing says how to play a recording.
+type Playing struct {
+	// Until is where to stop. Zero is the end.
+	Until replay.Moment
+	// Speed is how many times as fast as recorded to play. Zero is 1.
+	Speed float64
+	// Samples sends again each sampled packet that came in at an edge port.
+	Samples bool
+}
+
+// A clock ties the recording's time to the wall's.
+type clock struct {
+	recorded, wall time.Time
+	speed          float64
+}
+
+func (c clock) now() time.Time {
+	return c.recorded.Add(scale(time.Since(c.wall), c.speed))
+}
+
+func (c clock) until(t time.Time) time.Duration { return scale(t.Sub(c.now()), 1/c.speed) }
+
+func scale(d time.Duration, by float64) time.Duration {
+	return time.Duration(min(float64(d)*by, math.MaxInt64/2))
+}
+
+// Play plays on from where the lab stands, and returns at the end. Changes that come faster than the
+// lab can take them are applied together. After a Seek meanwhile, it plays on from there.
+func (l *Lab) Play(ctx context.Context, playing Playing) error {
+	if playing.Speed == 0 {
+		playing.Speed = 1
+	} else if !(playing.Speed > 0) || math.IsInf(playing.Speed, 0) {
+		return errors.New("the speed must be a number above 0")
+	}
+	var c clock
+	var moved <-chan struct{}
+	for {
+		var wait time.Duration
+		over := false
+		err := l.do(ctx, func(ctx context.Context) error {
+			until, err := l.recording.Resolve(playback.Moment(playing.Until))
+			if err != nil {
+				return err
+			}
+			from := playback.Moment(l.at)
+			if moved != l.moved {
+				c, moved = clock{from.Time, time.Now(), playing.Speed}, l.moved
+			}
+			to := playback.Moment{Time: c.now()}
+			if over = !to.Time.Before(until.Time); over {
+				if to = until; until.Before(from) {
+					return nil
+				}
+			}
+			if err := l.step(ctx, from, to, playing.Samples); err != nil || over {
+				return err
+			}
+			next, err := l.timeline.Next(ctx, until)
+			wait = c.until(next)
+			return err
+		})
+		if err != nil || over {
+			return err
+		}
+		if err := l.pause(ctx, wait, moved); err != nil {
+			return err
+		}
+	}
+}
+
+// pause waits for a time, or for a Seek.
+func (l *Lab) pause(ctx context.Context, wait time.Duration, moved <-chan struct{}) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-l.life.Done():
+		return ErrClosed
+	case <-moved:
+	case <-time.After(wait):
+	}
+	return nil
+}
+
+func (l *Lab) step(ctx context.Context, from, to playback.Moment, samples bool) error {
+	if err := l.move(ctx, to); err != nil || !samples {
+		return err
+	}
+	for _, event := range l.timeline.Samples(from) {
+		l.resend(event)
+	}
+	return nil
+}
+
+// resend passes over a sample from inside the network, whose packet came in elsewhere.
+func (l *Lab) resend(event *traces.Event) {
+	sample, err := playback.Payload[payload.Sample](event)
+	node, missing := l.network.Node(event.Node)
+	if err != nil || missing != nil {
+		return
+	}
+	port, err := l.port(node, sample.InPort)
+	if err != nil || port.Kind != plan.Veth || !port.Edge() || len(sample.Frame) < 14 {
+		return
+	}
+	frame := make([]byte, max(len(sample.Frame), min(sample.Length, 0xffff)))
+	copy(frame, sample.Frame)
+	if mac := l.plan.Links[port.Near].MAC; node.Router != nil && frame[0]&1 == 0 {
+		copy(frame, mac[:])
+	}
+	_ = l.fabric.Send(port.Far, frame) // a dead port loses it, as then
+}
+
+// Follow keeps the lab at the end of the trace at path, which must be the lab's own recording and
+// is being recorded. It returns when the recorder stops. A Seek to an earlier moment holds the lab
+// there, until one to the end. Nothing else may use the recording meanwhile, nor after Close.
+func (l *Lab) Follow(ctx context.Context, path string) error {
+	const (
+		every = 50 * time.Millisecond
+		lag   = 2 * time.Second // by which timeouts are late, so that events still on their way come first
+	)
+	var reader *traces.Reader
+	var moved <-chan struct{}
+	held := false
+	for live := true; live; {
+		next, err := traces.Open(path)
+		if err != nil {
+			return err
+		}
+		err = l.do(ctx, func(ctx context.Context) error {
+			if moved != l.moved {
+				held, moved = moved != nil && l.at.Time.Before(l.recording.End), l.moved
+			}
+			if reader != nil {
+				reader.Close()
+			} else {
+				l.closers = append(l.closers, closerFunc(func() error { return reader.Close() }))
+			}
+			reader, l.recording.Source = next, next
+			if _, err := l.recording.Extend(ctx); err != nil || held {
+				return err
+			}
+			to := playback.Moment{Time: l.recording.End}
+			if now := time.Now().Add(-lag); now.After(to.Time) && moved != nil && isLive(ctx, next, 0) {
+				to.Time = now
+			}
+			return l.move(ctx, to)
+		})
+		if reader != next {
+			next.Close()
+		}
+		if err != nil {
+			return err
+		}
+		live = isLive(ctx, next, time.Second)
+		if err := l.pause(ctx, every, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isLive waits for an event after the reader's last, and reports whether one came or still may.
+func isLive(ctx context.Context, reader *traces.Reader, wait time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	for range reader.Follow(ctx, reader.Span().Last) {
+		return true
+	}
+	return ctx.Err() != nil
+}
+
+type closerFunc func() error
+
+func (f closerFunc) Close() error { return f() }
