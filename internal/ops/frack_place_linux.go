@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"io"
 	"os"
@@ -11,8 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/med/med/fracker"
+	"github.com/med/med/internal/labctl"
 	"github.com/med/med/internal/netns"
 	"github.com/med/med/internal/rundir"
+	"github.com/med/med/network"
 )
 
 const recordingEntry = "recording"
@@ -85,7 +88,17 @@ func hostName() string {
 	return cmp.Or(name, "localhost")
 }
 
-// faultOptions finds a namespace by the name that --netns gives.
+// faultOptions finds a namespace by the name that --netns gives. In a lab that is a node's or a host's.
 func faultOptions(name string) (fracker.Options, error) {
-	return fracker.Options{Namespace: name}, nil
+	if name == "" || !labctl.Inside() {
+		return fracker.Options{Namespace: name}, nil
+	}
+	ask := func(request labctl.Request) (labctl.Reply, error) { return labctl.Ask(context.Background(), request) }
+	if reply, err := ask(labctl.Request{Node: name}); err == nil {
+		return fracker.Options{Namespace: reply.Namespace}, nil
+	}
+	return fracker.Options{Locate: func(port string, way network.Direction) (fracker.Site, error) {
+		reply, err := ask(labctl.Request{Node: name, Port: port, Way: way})
+		return fracker.Site{Namespace: reply.Namespace, Interface: reply.Interface, Way: reply.Way}, err
+	}}, nil
 }

@@ -115,7 +115,7 @@ func (r *run) explainSwitch(v *Visit, shared bool) {
 	})
 	for _, rule := range hit {
 		recorded := v.Node.Switch.Find(rule)
-		if recorded == nil || !model.SameActions(recorded.Actions, rule.Actions) { // learnt, or injected
+		if recorded == nil || ofctl.ActionsKey(rule.Match, recorded.Actions) != ofctl.ActionsKey(rule.Match, rule.Actions) { // learnt, or injected
 			recorded = &model.Rule{Rule: *rule}
 		}
 		v.Rules = append(v.Rules, recorded.Describe())

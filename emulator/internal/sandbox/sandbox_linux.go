@@ -60,6 +60,7 @@ func (s *Sandbox) startInit() error {
 	}
 	// Where this works, ip netns knows the hosts and routers. Nothing else depends on it.
 	_ = os.Mkdir(netns.NamedDir, 0o755)
+	_ = unix.Mount("", names, "", unix.MS_SHARED, "")
 	_ = unix.Mount(names, netns.NamedDir, "", unix.MS_BIND, "")
 
 	cmd := exec.Command("/bin/sh", "-c", initScript, "med-lab", s.dir)
