@@ -40,11 +40,11 @@ func gainLabPrivileges(cmd *cobra.Command) error {
 		time.Sleep(200 * time.Millisecond)
 		_ = again.Process.Signal(syscall.SIGTERM)
 	})()
-	return statusOf(again, again.Wait())
+	return shellStatus(again, again.Wait())
 }
 
-// statusOf returns the exitStatus that a shell would report for a command that has ended.
-func statusOf(command *exec.Cmd, err error) error {
+// shellStatus returns the exitStatus that a shell would report for a command that has ended.
+func shellStatus(command *exec.Cmd, err error) error {
 	if command.ProcessState == nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (s *session) run(args []string, tasks ...func(context.Context) error) (err 
 		return errors.Join(err, s.Close())
 	}
 	ended := make(chan error, 1)
-	go func() { ended <- statusOf(command, command.Wait()) }()
+	go func() { ended <- shellStatus(command, command.Wait()) }()
 	ctx, stop := context.WithCancel(s.cmd.Context())
 	defer stop()
 	failed := make(chan error, len(tasks))
