@@ -193,11 +193,22 @@ func (d *decoder) experimenterOp() op {
 // hasWordArgument reports whether padding must align a backported action's argument.
 func hasWordArgument(o op) bool { return o == opSetQueue || o == opSetMPLSLabel || o == opGroup }
 
+// lowOutputs spares the commonest action an allocation.
+var lowOutputs = func() (outputs [256]flow.Action) {
+	for port := range outputs {
+		outputs[port] = flow.Output{Port: uint32(port)}
+	}
+	return outputs
+}()
+
 // standardAction returns nil if o is not one.
 func (d *decoder) standardAction(o op) flow.Action {
 	switch o {
 	case opOutput:
 		port, maxLen := d.port(), d.u16()
+		if port < uint32(len(lowOutputs)) {
+			return lowOutputs[port]
+		}
 		return flow.Output{Port: port, MaxLen: bit(port == flow.PortController, maxLen)}
 	case opEnqueue:
 		port := d.port16()

@@ -224,7 +224,7 @@ func (d *decoder) bundle(o op) flow.Action {
 	} else {
 		d.skip(6)
 	}
-	for d.skip(4); n > 0 && d.err == nil; n-- {
+	for d.skip(4); n > 0 && !d.cut; n-- {
 		a.Members = append(a.Members, d.port16())
 	}
 	return a
@@ -283,7 +283,7 @@ func (e *encoder) stack(o op, s flow.Slice) int {
 func (d *decoder) decTTL() flow.Action {
 	var a flow.DecTTL
 	n := d.length()
-	for d.skip(4); n > 0 && d.err == nil; n-- {
+	for d.skip(4); n > 0 && !d.cut; n-- {
 		a.Controllers = append(a.Controllers, d.u16())
 	}
 	return a

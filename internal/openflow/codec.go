@@ -62,7 +62,7 @@ func (d Dialect) Append(b []byte, m Message) ([]byte, error) {
 func (d *decoder) message() Message {
 	start := d.pos
 	if d.left() < HeaderLength {
-		d.short(HeaderLength)
+		d.fail("the %s is cut short", d.name)
 		return Message{}
 	}
 	outer := d.enter("message", Length(d.msg[start:]))

@@ -22,6 +22,7 @@ type decoder struct {
 	depth int
 	// foreign names what the current action holds that package flow has no place for.
 	foreign string
+	cut     bool // a read has passed the end of the part
 	err     error
 }
 
@@ -34,10 +35,13 @@ type part struct {
 var zeros [256]byte
 
 func (d *decoder) fail(format string, args ...any) {
+	if d.cut { // That came first, and may be the cause of the rest.
+		format, args = "the %s is cut short", []any{d.name}
+	}
 	if d.err == nil {
 		d.err = fmt.Errorf("%s, at byte %d", fmt.Sprintf(format, args...), d.pos)
 	}
-	d.pos = d.end
+	d.cut, d.pos = false, d.end
 }
 
 func (d *decoder) left() int  { return d.end - d.pos }
@@ -45,16 +49,12 @@ func (d *decoder) more() bool { return d.pos < d.end && d.err == nil }
 
 // take reads n bytes. If they are not there, it returns as many zeros as any fixed field needs.
 func (d *decoder) take(n int) []byte {
-	if n < 0 || n > d.left() {
-		return d.short(n)
+	if uint(n) > uint(d.end-d.pos) {
+		d.cut, d.pos = true, d.end // leave reports it, so that this function is inlined
+		return zeros[:]
 	}
 	d.pos += n
 	return d.msg[d.pos-n : d.pos : d.pos]
-}
-
-func (d *decoder) short(n int) []byte {
-	d.fail("the %s is cut short", d.name)
-	return zeros[:max(0, min(n, len(zeros)))]
 }
 
 func (d *decoder) skip(n int)     { d.take(n) }
@@ -93,7 +93,7 @@ func (d *decoder) pad(n int) { d.skip(min(-n&7, d.left())) }
 // enter makes the next n bytes the current part, and returns the outer one for leave.
 func (d *decoder) enter(name string, n int) part {
 	outer := d.part
-	if n < 0 || n > d.left() {
+	if d.cut || n < 0 || n > d.left() {
 		d.fail("the length of the %s does not fit the %s", name, d.name)
 		n = 0
 	}
@@ -102,7 +102,12 @@ func (d *decoder) enter(name string, n int) part {
 }
 
 // leave skips what is left of the current part.
-func (d *decoder) leave(outer part) { d.pos, d.part = d.end, outer }
+func (d *decoder) leave(outer part) {
+	if d.cut {
+		d.fail("")
+	}
+	d.pos, d.part = d.end, outer
+}
 
 // enterSized enters a structure that starts with its own length.
 func (d *decoder) enterSized(name string) part { return d.enter(name, d.length()-2) }

@@ -113,13 +113,13 @@ func (d *decoder) flowStatsList(extended bool) (list []FlowStats) {
 // dumpedInstructions keeps malformed instructions as one opaque item, so that one bad rule does not
 // cost the rest of a dump.
 func (d *decoder) dumpedInstructions() []flow.Action {
-	if d.err != nil {
+	if d.cut || d.err != nil {
 		return nil
 	}
 	wire := d.msg[d.pos:d.end]
 	list := d.instructions()
-	if d.err != nil {
-		d.err = nil
+	if d.cut || d.err != nil {
+		d.cut, d.err = false, nil
 		return []flow.Action{flow.Opaque{Name: unnamedAction + "malformed", Wire: slices.Clone(wire), Instruction: d.version > V10}}
 	}
 	return list

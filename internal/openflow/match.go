@@ -3,6 +3,7 @@ package openflow
 import (
 	"bytes"
 	"math/bits"
+	"slices"
 
 	"github.com/med/med/internal/flow"
 )
@@ -28,16 +29,47 @@ type cookieFilter struct{ value, mask uint64 }
 
 var whole = flow.Ones(128)
 
-func wordsOf(span flow.Span) uint64 { return 1<<(span.Start/64) | 1<<((span.Start+span.Bits-1)/64) }
-
-func (m *draft) set(f flow.Field, value, mask flow.Value) {
-	span := f.Span()
-	m.value.Write(span, value, mask)
-	m.mask.Write(span, mask, mask)
-	m.words |= wordsOf(span)
+// A place is a field's span, worked out ahead for the hot path.
+type place struct {
+	words       uint64 // bit n is set if the field lies in word n
+	ones        uint64 // its lowest 64 bits, before the shift
+	word, shift uint8  // where its lowest bit is
+	narrow      bool   // it lies within one word
+	plain       bool   // it is narrow, and an entry for it needs no translation
 }
 
-func (m *draft) setExact(f flow.Field, value uint64) { m.set(f, flow.Uint(value), whole) }
+var places = func() (table [256]place) {
+	translated := []flow.Field{flow.InPort16, flow.IPTOS, flow.CTState, flow.PacketType}
+	for f := range flow.Fields() {
+		span := f.Span()
+		end := span.Start + span.Bits - 1
+		narrow := span.Start/64 == end/64
+		table[f] = place{1<<(span.Start/64) | 1<<(end/64), flow.Ones(span.Bits).Lo, uint8(end / 64), uint8(63 - end%64),
+			narrow, narrow && !slices.Contains(translated, f)}
+	}
+	return table
+}()
+
+func (m *draft) set(f flow.Field, value, mask flow.Value) {
+	if places[f].narrow {
+		m.setNarrow(f, value.Lo, mask.Lo)
+		return
+	}
+	m.value.Write(f.Span(), value, mask)
+	m.mask.Write(f.Span(), mask, mask)
+	m.words |= places[f].words
+}
+
+func (m *draft) setNarrow(f flow.Field, value, mask uint64) {
+	p := &places[f]
+	mask = mask & p.ones << (p.shift & 63)
+	m.value[p.word] = m.value[p.word]&^mask | value<<(p.shift&63)&mask
+	m.mask[p.word] |= mask
+	m.words |= p.words
+}
+
+// setExact is for narrow fields.
+func (m *draft) setExact(f flow.Field, value uint64) { m.setNarrow(f, value, ^uint64(0)) }
 
 func (m *draft) clear(f flow.Field) {
 	m.value.Set(f, flow.Value{})
@@ -92,6 +124,35 @@ func (m *draft) add(e *entry) bool {
 	return true
 }
 
+// addPlain is a short cut for add. If b starts with an entry of the common kind, it takes that in and
+// returns its length.
+func (m *draft) addPlain(b []byte) int {
+	if len(b) < 4 || b[0]&0x7f != 0 || b[1] > 1 { // not one of the four classes of the table
+		return 0
+	}
+	f, n := fieldsByCode[classIndex(be.Uint16(b))][b[2]>>1], 4+int(b[3])
+	info, masked := f.Info(), int(b[2]&1)
+	if !places[f].plain || n != 4+info.Bytes<<masked || n > len(b) || info.Needs != flow.Always && !m.meets(info.Needs) {
+		return 0
+	}
+	value, mask := number(b[4:4+info.Bytes]), ^uint64(0)
+	if masked != 0 {
+		mask = number(b[4+info.Bytes : n])
+	}
+	if value&mask&^places[f].ones != 0 {
+		return 0
+	}
+	m.setNarrow(f, value, mask)
+	return n
+}
+
+func number(b []byte) (n uint64) {
+	for _, octet := range b {
+		n = n<<8 | uint64(octet)
+	}
+	return n
+}
+
 // setPacketType leaves out the demand for an Ethernet frame, as [flow.Match.Normalize] does.
 func (m *draft) setPacketType(packetType uint64) {
 	const ethertypeNamespace = 1
@@ -124,6 +185,10 @@ func (m *draft) match() flow.Match {
 func (d *decoder) entries(m *draft) {
 	var later []int
 	for d.more() {
+		if n := m.addPlain(d.msg[d.pos:d.end]); n > 0 {
+			d.pos += n
+			continue
+		}
 		start := d.pos
 		if e := d.entry(); !m.add(&e) {
 			later = append(later, start)
@@ -202,10 +267,10 @@ func (e *encoder) entries(match flow.Match, preferNXM bool) {
 	left := m.mask
 	m.load(match.Typed())
 	for _, f := range entryOrder {
-		span := f.Span()
-		if m.words&wordsOf(span) == 0 {
+		if m.words&places[f].words == 0 {
 			continue
 		}
+		span := f.Span()
 		if mask := left.Read(span); !mask.IsZero() && m.meets(f.Info().Needs) {
 			e.matchEntry(f, m.value.Read(span), mask, preferNXM)
 			left.Write(span, flow.Value{}, whole)

@@ -58,8 +58,8 @@ func (m *draft) setUnless(wildcard uint32, f flow.Field, value uint64) {
 
 // setMasked takes a mask whose set bits are ignored.
 func (m *draft) setMasked(f flow.Field, value, ignored uint64) {
-	if mask := flow.Ones(f.Span().Bits).AndNot(flow.Uint(ignored)); !mask.IsZero() {
-		m.set(f, flow.Uint(value), mask)
+	if mask := places[f].ones &^ ignored; mask != 0 {
+		m.setNarrow(f, value, mask)
 	}
 }
 

@@ -119,7 +119,7 @@ func (d *decoder) entry() (e entry) {
 	var n int
 	e.fieldHeader, n = d.fieldHeader()
 	payload := d.take(n)
-	if e.Field = e.field(); d.err != nil || e.width == 0 || e.width > 16 && !e.narrow(payload) {
+	if e.Field = e.field(); d.cut || e.width <= 0 || e.width > 16 && !e.narrow(payload) {
 		e.Field = flow.NoField
 		return e
 	}

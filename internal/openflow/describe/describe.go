@@ -57,7 +57,7 @@ func Body(body any) string {
 func session(body any) string {
 	switch b := body.(type) {
 	case *openflow.Hello:
-		return when(len(b.Versions) > 0, "versions "+strings.Trim(fmt.Sprint(b.Versions), "[]"))
+		return when(len(b.Versions) > 0, "versions "+strings.Trim(fmt.Sprintf("%v", b.Versions), "[]"))
 	case *openflow.FeaturesReply:
 		return words(fmt.Sprintf("dpid=%016x n_tables=%d n_buffers=%d", b.DatapathID, b.Tables, b.Buffers),
 			when(b.Auxiliary != 0, fmt.Sprint("auxiliary=", b.Auxiliary)), when(len(b.Ports) > 0, list(b.Ports, "port", false, port)))
