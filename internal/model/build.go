@@ -33,7 +33,7 @@ func (w *Network) AddRouter(name string) *Node {
 		Neighbours:  map[NeighbourKey]*routing.Neighbour{},
 		Nexthops:    map[uint32]*routing.Nexthop{},
 		Tables:      map[uint32]*classifier.Index[*Route]{},
-		Policy:      &Policy{Rules: append(defaultRules(false), defaultRules(true)...)},
+		Policy:      &Policy{Rules: append(routing.DefaultRules(false), routing.DefaultRules(true)...)},
 	}
 	return n
 }

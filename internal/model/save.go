@@ -62,13 +62,13 @@ type savedAction struct {
 	Within []savedAction
 }
 
-var bareActions = []flow.Action{flow.PopVLAN{}, flow.DecMPLSTTL{}, flow.Exit{}, flow.ClearActions{}, flow.CTClear{}, flow.PopQueue{}}
+var bareActions = []flow.Action{flow.DecMPLSTTL{}, flow.Exit{}, flow.ClearActions{}, flow.CTClear{}, flow.PopQueue{}}
 
 func init() {
 	for _, a := range []flow.Action{
 		flow.Output{}, flow.OutputField{}, flow.OutputTruncated{}, flow.Enqueue{}, flow.Controller{}, flow.ToGroup{}, flow.Bundle{},
 		flow.SetField{}, flow.SetTransportPort{}, flow.SetVLANVID{}, flow.SetVLANPCP{}, flow.Move{}, flow.StackPush{}, flow.StackPop{},
-		flow.PushVLAN{}, flow.PushMPLS{}, flow.PopMPLS{}, flow.DecTTL{}, flow.CopyTTL{}, flow.Multipath{}, flow.CheckPacketLarger{},
+		flow.PushVLAN{}, flow.PopVLAN{}, flow.PushMPLS{}, flow.PopMPLS{}, flow.DecTTL{}, flow.CopyTTL{}, flow.Multipath{}, flow.CheckPacketLarger{},
 		flow.GotoTable{}, flow.Resubmit{}, flow.Clone{}, flow.Conjunction{}, flow.WriteActions{}, flow.WriteMetadata{}, flow.CT{},
 		flow.NAT{}, flow.ToMeter{}, flow.SetQueue{}, flow.Note{}, flow.FinTimeout{}, flow.Sample{}, flow.Learn{}, flow.Opaque{},
 	} {
