@@ -95,8 +95,8 @@ func (e *routerEdit) setPolicy(rules []routing.Rule) {
 	}
 }
 
-// matchOf returns the packets that a route is for.
-func matchOf(r *routing.Route) flow.Match {
+// RouteMatch returns the packets that a route is for.
+func RouteMatch(r *routing.Route) flow.Match {
 	ethType, src, dst := uint64(flow.EthIPv4), flow.IPSrc, flow.IPDst
 	if r.Dst.Addr().Is6() {
 		ethType, src, dst = flow.EthIPv6, flow.IPv6Src, flow.IPv6Dst
@@ -122,13 +122,13 @@ func (e *routerEdit) newRoute(r routing.Route, order int64) *Route {
 			e.PortNumber(hop.Link)
 		}
 	}
-	return &Route{Route: r, Match: matchOf(&r), Order: order, Origin: e.origin}
+	return &Route{Route: r, Match: RouteMatch(&r), Order: order, Origin: e.origin}
 }
 
 // toSame returns the routes of r's table for r's packets, in the order that they are tried.
 func (r *Router) toSame(like *routing.Route) []*Route {
 	if t := r.Tables[like.Table]; t != nil {
-		return slices.SortedFunc(t.Exactly(matchOf(like)), compareRoutes)
+		return slices.SortedFunc(t.Exactly(RouteMatch(like)), compareRoutes)
 	}
 	return nil
 }

@@ -325,3 +325,7 @@ func (p *Player) rewire() {
 		p.nextTurn = w.turns[i]
 	}
 }
+
+// Directory returns a network for looking up names. Its nodes hold nothing, and have every port
+// that they ever listed.
+func (r *Recording) Directory() *model.Network { return r.survey.resolver().skeleton }

@@ -165,6 +165,9 @@ func (r *Recording) Nodes() []network.Node {
 // Refused returns the error that a switch answered an event's message with, or "".
 func (r *Recording) Refused(event uint64) string { return r.survey.Refusals[event] }
 
+// RefusedCount returns how many messages were refused.
+func (r *Recording) RefusedCount() int { return len(r.survey.Refusals) }
+
 // Notes says what the survey assumed or could not make out.
 func (r *Recording) Notes() []string { return slices.Concat(r.survey.Notes, r.wiring.notes) }
 
