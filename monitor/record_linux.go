@@ -56,7 +56,8 @@ func (r *Recording) recordInto(ctx context.Context, trace *traces.Writer, source
 	for _, p := range r.Proxies {
 		sources = append(sources, &proxy.Source{
 			Listen: listen.Loopback(p.Listen), Controller: listen.Loopback(p.Controller),
-			ListenTLS: p.ListenTLS, ControllerTLS: p.ControllerTLS, Discover: p.Discover, Roster: roster,
+			ListenTLS: p.ListenTLS, ControllerTLS: p.ControllerTLS, Discover: p.Discover,
+			Locate: r.Sample > 0 || r.SFlow != "", Roster: roster,
 		})
 	}
 	options := recorder.Options{DumpEvery: r.DumpEvery, Keep: r.Keep, MaxSize: r.MaxSize, Warn: r.Warn, Report: report}

@@ -109,15 +109,15 @@ func (f *recordFlags) complete(cmd *cobra.Command) (err error) {
 }
 
 func (f *recordFlags) problem(cmd *cobra.Command) string {
-	nodes := f.ovs || f.Routes || len(f.Namespaces) > 0
+	nodes := f.ovs || f.Routes || len(f.Namespaces) > 0 || len(f.specs) > 0
 	switch {
 	case f.output == "":
 		return "missing -o FILE"
 	case cmd.Flags().Changed("sample") && f.Sample < 1:
 		return "--sample takes 1 or more: one packet in so many"
 	case f.Sample > 0 && !nodes:
-		return "--sample takes packets from the nodes of --ovs, --routes or --netns; add one"
-	case !nodes && len(f.specs) == 0 && f.SFlow == "":
+		return "--sample takes packets from the nodes of --ovs, --proxy, --routes or --netns; add one"
+	case !nodes && f.SFlow == "":
 		return "nothing to record; give --ovs, --proxy, --routes, --netns or --sflow"
 	case f.discover && len(f.specs) == 0:
 		return "--discover needs --proxy"

@@ -28,8 +28,8 @@ type session struct {
 
 	// The watcher talks to the session through these.
 	description           atomic.Pointer[payload.SwitchDump]
-	described, dumpWanted signal
-	stale                 signal // the watcher's
+	described, dumpWanted live.Signal
+	stale                 live.Signal // the watcher's
 
 	version, lastVersion openflow.Version // agreed on; of the last reply in the handshake
 	datapath             string
@@ -46,10 +46,10 @@ type session struct {
 	flushed   bool // groups and meters may have vanished unannounced
 }
 
-func newSession(bridge string, conn net.Conn, sink live.Sink, roster *switches.Roster, stale signal) *session {
+func newSession(bridge string, conn net.Conn, sink live.Sink, roster *switches.Roster, stale live.Signal) *session {
 	return &session{
 		bridge: bridge, id: roster.NewConn(), conn: conn, reader: openflow.NewReader(conn), sink: sink, roster: roster,
-		described: make(signal, 1), dumpWanted: make(signal, 1), stale: stale, polls: map[reflect.Type]*poll{},
+		described: live.NewSignal(), dumpWanted: live.NewSignal(), stale: stale, polls: map[reflect.Type]*poll{},
 	}
 }
 
@@ -111,7 +111,7 @@ func (s *session) follow() {
 		}
 	}()
 	for ticks := time.Tick(pollEvery); ; {
-		var described, dumpWanted signal
+		var described, dumpWanted live.Signal
 		if len(s.step) == 0 { // nothing may come between the parts of a step
 			described, dumpWanted = s.described, s.dumpWanted
 		}
@@ -246,7 +246,7 @@ func (s *session) other(kind openflow.Type, msg []byte) {
 	if kind == openflow.TypePortStatus || kind == openflow.TypePortDescReply || kind == openflow.TypeFeaturesReply {
 		// A description applies to the ports that the trace has by then.
 		s.lastShown = nil
-		s.stale.raise()
+		s.stale.Raise()
 	}
 	s.emit()
 }
@@ -269,7 +269,7 @@ func (s *session) monitored(msg []byte) {
 		case openflow.FlowPaused:
 			s.missed("Open vSwitch paused its flow monitor during a burst of changes")
 		case openflow.FlowResumed:
-			s.dumpWanted.raise()
+			s.dumpWanted.Raise()
 		case openflow.FlowDeleted:
 			s.flushed = s.flushed || u.Table == 0 && u.Reason == openflow.RemovedDelete
 		}

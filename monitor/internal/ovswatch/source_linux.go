@@ -43,7 +43,7 @@ type watcher struct {
 	client  *ovs.Client
 	running sync.WaitGroup
 
-	stale    signal // the configuration may have changed
+	stale    live.Signal // the configuration may have changed
 	outcomes chan outcome
 	config   configuration
 	bridges  map[string]*bridge
@@ -66,21 +66,11 @@ type outcome struct {
 	at      time.Time
 }
 
-// A signal holds at most one pending notice.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // Run implements [live.Source].
 func (s *Source) Run(ctx context.Context, sink live.Sink) error {
 	w := &watcher{
 		Source: s, sink: sink, client: &ovs.Client{Dir: s.Dir},
-		stale: make(signal, 1), outcomes: make(chan outcome), bridges: map[string]*bridge{},
+		stale: live.NewSignal(), outcomes: make(chan outcome), bridges: map[string]*bridge{},
 	}
 	defer w.client.Close()
 	if err := w.begin(ctx); err != nil {
@@ -132,8 +122,8 @@ func (w *watcher) starting() bool {
 
 func (w *watcher) watchDatabase(ctx context.Context) {
 	for ctx.Err() == nil {
-		_ = w.client.Watch(ctx, columns, w.stale.raise) // it ends when the database does, and refresh tells of that
-		w.stale.raise()
+		_ = w.client.Watch(ctx, columns, w.stale.Raise) // it ends when the database does, and refresh tells of that
+		w.stale.Raise()
 		select {
 		case <-ctx.Done():
 		case <-time.After(retryAfter):
@@ -234,7 +224,7 @@ func (w *watcher) dump(ctx context.Context) {
 	w.refreshOrWarn(ctx)
 	for _, b := range w.bridges {
 		if b.session != nil {
-			b.session.dumpWanted.raise()
+			b.session.dumpWanted.Raise()
 		}
 	}
 }
@@ -256,7 +246,7 @@ func (w *watcher) refresh(ctx context.Context) error {
 		switch {
 		case b.session != nil:
 			b.session.description.Store(config.describe(name))
-			b.session.described.raise()
+			b.session.described.Raise()
 		case config.bridges[name] == nil:
 			if b.recorded {
 				w.sink.Emit(live.Event(name, traces.SwitchDump, payload.SwitchDump{Gone: true}))

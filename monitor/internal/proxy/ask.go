@@ -9,6 +9,7 @@ import (
 
 	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/openflow"
+	"github.com/med/med/monitor/internal/live"
 	"github.com/med/med/monitor/internal/switches"
 )
 
@@ -23,7 +24,7 @@ const (
 
 // An asker is the part of a channel that talks to the switch on its own account.
 type asker struct {
-	outboxFilled chan struct{}
+	outboxFilled, portsChanged live.Signal
 
 	mu     sync.Mutex
 	outbox []byte
@@ -42,7 +43,7 @@ type asker struct {
 
 func newAsker() asker {
 	return asker{
-		outboxFilled: make(chan struct{}, 1), lastXID: rand.Uint32() | 1<<31,
+		outboxFilled: live.NewSignal(), portsChanged: live.NewSignal(), lastXID: rand.Uint32() | 1<<31,
 		awaited: map[uint32][]byte{}, ports: map[uint32]flow.Port{},
 	}
 }
@@ -68,10 +69,7 @@ func (a *asker) send(bodies ...any) {
 		}
 		a.outbox = append(a.outbox, msg...)
 	}
-	select {
-	case a.outboxFilled <- struct{}{}:
-	default:
-	}
+	a.outboxFilled.Raise()
 }
 
 // replyTypes gives the reply to each of the channel's own requests.
@@ -140,8 +138,10 @@ func (c *channel) observe(msg []byte) (hidden bool) {
 		if !openflow.More(msg) {
 			c.settleName()
 		}
+	case kind == openflow.TypePortStatus:
+		c.takePortStatus(decoded[openflow.PortStatus](msg))
 	case c.source.Discover && !own:
-		return c.observeDiscovery(msg, kind)
+		return c.answersProbe(msg, kind)
 	}
 	return own
 }
@@ -177,7 +177,10 @@ func (c *channel) takeFeatures(features *openflow.FeaturesReply) {
 	}
 }
 
-func (c *channel) settleName() { c.journal.name(c.ports[flow.PortLocal].Name) }
+func (c *channel) settleName() {
+	c.journal.name(c.ports[flow.PortLocal].Name)
+	c.portsChanged.Raise()
+}
 
 // takeDescription takes the switch's description, which is nil if it refused to give one.
 func (c *channel) takeDescription(description *openflow.DescReply) {

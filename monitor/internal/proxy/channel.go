@@ -181,6 +181,8 @@ func (c *channel) sendOwn(ended <-chan struct{}) {
 			return
 		case <-introduce:
 			c.introduce()
+		case <-c.portsChanged:
+			c.locatePorts()
 		case <-c.outboxFilled:
 			c.sending.Lock()
 			_ = c.writeOwn() // the pumps find out too

@@ -18,8 +18,8 @@ const reprobeAfter = time.Second
 
 func isProbe(data []byte) bool { return len(data) >= 12 && bytes.Equal(data[6:12], probeSource[:]) }
 
-// observeDiscovery follows the ports, and reports whether msg is the outcome of a probe.
-func (c *channel) observeDiscovery(msg []byte, kind openflow.Type) bool {
+// answersProbe reports whether msg is the outcome of a probe.
+func (c *channel) answersProbe(msg []byte, kind openflow.Type) bool {
 	switch kind {
 	case openflow.TypePacketIn:
 		in := decoded[openflow.PacketIn](msg)
@@ -27,31 +27,12 @@ func (c *channel) observeDiscovery(msg []byte, kind openflow.Type) bool {
 	case openflow.TypeError:
 		quote := quoteOf(msg)
 		return openflow.TypeOf(quote) == openflow.TypePacketOut && c.lastXID-openflow.XID(msg) < maxProbesInFlight
-	case openflow.TypePortStatus:
-		if status := decoded[openflow.PortStatus](msg); status != nil && status.Reason == openflow.PortDeleted {
-			delete(c.ports, status.Port.Number)
-		} else if status != nil {
-			c.takePorts(status.Port)
-		}
 	}
 	return false
 }
 
 // maxProbesInFlight is how many of the latest transaction ids may be those of probes.
 const maxProbesInFlight = 1 << 12
-
-// takePorts notes ports, and probes those that are new or have changed.
-func (c *channel) takePorts(ports ...flow.Port) {
-	if c.source.Discover && len(c.ports) == 0 {
-		time.AfterFunc(reprobeAfter, c.probeAll)
-	}
-	for _, port := range ports {
-		if c.ports[port.Number] != port {
-			c.ports[port.Number] = port
-			c.probe(port)
-		}
-	}
-}
 
 func (c *channel) probeAll() {
 	c.mu.Lock()

@@ -96,6 +96,13 @@ func (j *journal) name(localPort string) {
 	j.settle(localPort)
 }
 
+// settledName returns the switch's name, or "" if that is still open.
+func (j *journal) settledName() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.node
+}
+
 // settleIfSwitch settles the name unless the peer has shown no sign of being a working switch: a
 // port scan, a health check or a failed hello must not become a node.
 func (j *journal) settleIfSwitch() {

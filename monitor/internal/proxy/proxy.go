@@ -29,7 +29,9 @@ type Source struct {
 	Listen, Controller       string
 	ListenTLS, ControllerTLS *tls.Config
 	Discover                 bool
-	Roster                   *switches.Roster
+	// Locate publishes the ports that are interfaces of this machine, for the sources of samples.
+	Locate bool
+	Roster *switches.Roster
 
 	channels sync.Map // of *channel
 }

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"encoding/json"
 	"slices"
 	"sync"
 	"time"
@@ -73,23 +74,31 @@ func (q *queue) beginLoss(reason string) {
 }
 
 func (q *queue) drop(e traces.Event) {
-	rare := e.Kind == traces.Connect || e.Kind == traces.Disconnect || e.Kind == traces.Gap ||
-		e.Kind == traces.Wiring || e.Kind == traces.SwitchDump
-	if rare && len(q.loss.spared) < maxSpared {
+	missed := payload.Gap{Reason: q.loss.reason, Bytes: int64(len(e.Data)), Harmless: e.Kind == traces.Sample}
+	switch {
+	case e.Kind == traces.Gap: // it merges with the node's other losses, so that they do not pile up
+		missed = payload.Gap{}
+		_ = json.Unmarshal(e.Data, &missed) // what a source wrote with live.Event
+	case isRare(e.Kind) && len(q.loss.spared) < maxSpared:
 		q.loss.spared = append(q.loss.spared, e)
 		return
+	default:
+		q.dropped++
 	}
-	q.dropped++
 	g := q.loss.gaps[stream{e.Source, e.Node}]
 	if g == nil {
-		g = &gap{e.Time, payload.Gap{Reason: q.loss.reason, Harmless: true}}
-		q.loss.gaps[stream{e.Source, e.Node}] = g
+		q.loss.gaps[stream{e.Source, e.Node}] = &gap{e.Time, missed}
+		return
 	}
 	if e.Time.Before(g.from) {
 		g.from = e.Time
 	}
-	g.Bytes += int64(len(e.Data))
-	g.Harmless = g.Harmless && e.Kind == traces.Sample
+	g.Bytes += missed.Bytes
+	g.Harmless = g.Harmless && missed.Harmless
+}
+
+func isRare(kind traces.Kind) bool {
+	return kind == traces.Connect || kind == traces.Disconnect || kind == traces.Wiring || kind == traces.SwitchDump
 }
 
 // take returns the queued events, and whether later ones were dropped. It keeps spare to fill next.

@@ -103,7 +103,7 @@ func (r *recorder) start(ctx context.Context, sources []live.Source) <-chan erro
 	ports := newDirectory()
 	r.unready.Store(int32(len(sources)))
 	for _, source := range sources {
-		s := &sink{ports, &r.warner, source.Name(), &r.queue, sync.OnceFunc(func() { r.unready.Add(-1) }), make(chan struct{}, 1)}
+		s := &sink{ports, &r.warner, source.Name(), &r.queue, sync.OnceFunc(func() { r.unready.Add(-1) }), live.NewSignal()}
 		r.sinks = append(r.sinks, s)
 		running.Go(func() error {
 			if err := source.Run(ctx, s); err != nil {
@@ -180,10 +180,7 @@ func (r *recorder) write(events []traces.Event) error {
 
 func (r *recorder) askForDumps() {
 	for _, s := range r.sinks {
-		select {
-		case s.dumps <- struct{}{}:
-		default:
-		}
+		s.dumps.Raise()
 	}
 }
 

@@ -18,7 +18,7 @@ type sink struct {
 	name  string
 	queue *queue
 	ready func()
-	dumps chan struct{}
+	dumps live.Signal
 }
 
 func (s *sink) Emit(events ...traces.Event) { s.queue.put(s.name, events) }
