@@ -11,21 +11,20 @@ import (
 	"github.com/med/med/emulator/internal/sandbox"
 	"github.com/med/med/internal/labctl"
 	"github.com/med/med/internal/model"
-	"github.com/med/med/internal/playback"
 	"github.com/med/med/internal/textfile"
-	"github.com/med/med/replay"
 )
 
 // answer serves the commands that run inside the lab.
 func (l *Lab) answer(request labctl.Request) (reply labctl.Reply, err error) {
-	if request.Node == "" {
-		return l.answerSeek(request.Seek)
-	}
-	err = l.do(l.life, func(context.Context) (err error) {
+	err = l.do(l.life, func(ctx context.Context) (err error) {
 		var iface plan.Iface
-		if request.Port == "" {
+		switch {
+		case request.Node == "":
+			reply, err = l.answerSeek(ctx, request.Seek)
+			return err
+		case request.Port == "":
 			iface.Space, err = l.space(request.Node)
-		} else {
+		default:
 			iface, reply.Way, err = l.locate(request.Node, request.Port, request.Way)
 		}
 		reply.Interface, reply.Namespace = iface.Name, sandbox.NetPath(l.entry.Dir, iface.Space)
@@ -34,22 +33,21 @@ func (l *Lab) answer(request labctl.Request) (reply labctl.Reply, err error) {
 	return reply, err
 }
 
-func (l *Lab) answerSeek(text string) (labctl.Reply, error) {
-	var at playback.Moment
-	err := l.do(l.life, func(context.Context) (err error) {
-		if at, err = l.recording.ParseTime(text); err == nil && at.Time.Before(l.recording.Start) {
-			return fmt.Errorf("%s is before the start, %s", at.Time.Format(time.RFC3339Nano), l.recording.Start.Format(time.RFC3339Nano))
-		}
-		return err
-	})
+func (l *Lab) answerSeek(ctx context.Context, text string) (reply labctl.Reply, err error) {
+	at, err := l.recording.ParseTime(text)
 	if err != nil {
-		return labctl.Reply{}, err
+		return reply, err
+	} else if start := l.recording.Start; at.Time.Before(start) {
+		return reply, fmt.Errorf("%s is before the start, %s", at.Time.Format(time.RFC3339Nano), start.Format(time.RFC3339Nano))
 	}
-	known := l.Omissions()
-	if err := l.Seek(l.life, replay.Moment(at)); err != nil {
-		return labctl.Reply{}, err
+	known := map[string]bool{}
+	for _, omission := range l.omissions {
+		known[omission] = true
 	}
-	return labctl.Reply{At: at.Time, Omissions: slices.DeleteFunc(l.Omissions(), func(o string) bool { return slices.Contains(known, o) })}, nil
+	if err := l.seek(ctx, at); err != nil {
+		return reply, err
+	}
+	return labctl.Reply{At: l.at.Time, Omissions: slices.DeleteFunc(slices.Clone(l.omissions), func(o string) bool { return known[o] })}, nil
 }
 
 // space returns the namespace of a host, by its name or an address, or of a router.

@@ -40,7 +40,7 @@ func (l *Lab) setFaults(recorded []network.Fault, removed map[plan.Iface]bool) (
 
 // standing returns a fault that lasts as long as any may, so that the lab's clock ends it.
 func standing(f network.Fault) network.Fault {
-	f.For, f.State = network.Duration(7 * 24 * time.Hour), ""
+	f.For, f.State = network.Duration(7*24*time.Hour), ""
 	return f
 }
 

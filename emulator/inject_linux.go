@@ -25,7 +25,11 @@ type Path struct {
 	Hops   []Hop
 }
 
-// A Hop is a packet's passage through a node. A port is empty where the packet did not cross one.
+// ownPort is where a router's own packet comes in.
+const ownPort = "LOCAL"
+
+// A Hop is a packet's passage through a node. InPort is "LOCAL" for a router's own packet, and OutPort
+// is empty where the packet did not leave.
 type Hop struct {
 	Node, InPort, OutPort string
 	// Rules are the flows whose counters moved, by table, or the route that the kernel chooses.
@@ -44,7 +48,7 @@ func (l *Lab) Send(ctx context.Context, node string, packet network.Packet) (pat
 		if err != nil {
 			return err
 		}
-		port, err := l.entrance(ctx, n, parsed.InPort)
+		port, err := l.entrance(n, parsed.InPort)
 		if err != nil {
 			return err
 		}
@@ -59,10 +63,10 @@ func (l *Lab) Send(ctx context.Context, node string, packet network.Packet) (pat
 }
 
 // entrance returns the port that a packet comes in at, and builds one that nothing has named before.
-func (l *Lab) entrance(ctx context.Context, n *model.Node, id string) (*plan.Port, error) {
+func (l *Lab) entrance(n *model.Node, id string) (*plan.Port, error) {
 	if id == "" && n.Switch != nil {
 		return nil, errors.New("a real packet needs a port to come in at: give in_port")
-	} else if id == "" {
+	} else if n.Router != nil && (id == "" || id == ownPort) {
 		return nil, nil
 	}
 	if port, err := l.port(n, id); err == nil || n.Status.PortsListed {
@@ -73,7 +77,7 @@ func (l *Lab) entrance(ctx context.Context, n *model.Node, id string) (*plan.Por
 	for _, f := range l.faults {
 		faults = append(faults, f.Fault)
 	}
-	if err := l.apply(ctx, l.network, faults); err != nil {
+	if err := l.apply(l.network, faults, nil); err != nil {
 		return nil, err
 	}
 	return l.port(n, id)
@@ -81,7 +85,7 @@ func (l *Lab) entrance(ctx context.Context, n *model.Node, id string) (*plan.Por
 
 func appendPaths(paths []Path, before []Hop, v *probe.Visit) []Path {
 	for _, exit := range v.Exits {
-		hop := Hop{Node: v.Node.Name, OutPort: exit.Port, Rules: v.Rules}
+		hop := Hop{Node: v.Node.Name, InPort: ownPort, OutPort: exit.Port, Rules: v.Rules}
 		if v.In != nil {
 			hop.InPort = v.Node.PortID(v.In.Port)
 		}

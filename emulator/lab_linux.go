@@ -58,11 +58,14 @@ type Lab struct {
 	faults    map[string]*fault
 
 	network   *model.Network
+	loaded    *model.Network // the timeline's, if the switches hold what it did at its last Mark
 	plan      *plan.Plan
 	at        replay.Moment
 	omissions []string
-	// moved is closed and replaced by each Seek, for Play and Follow to notice.
+	// moved is closed and replaced by each Seek, for Play to notice. Held says that it went to
+	// another moment than the end.
 	moved chan struct{}
+	held  bool
 }
 
 // Start builds the network as it was at a moment of a recording, with the faults that were on. The
@@ -94,7 +97,10 @@ func start(ctx context.Context, recording *replay.Recording, options Options, fi
 	err = l.open(controller, loaded)
 	go l.closeAtEnd()
 	if err == nil {
-		err = fill(l)
+		stop := context.AfterFunc(ctx, l.end)
+		if err = fill(l); !stop() {
+			err = ctx.Err()
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.Close())

@@ -125,65 +125,33 @@ func (l *Lab) resend(event *traces.Event) {
 	_ = l.fabric.Send(port.Far, frame) // a dead port loses it, as then
 }
 
-// Follow keeps the lab at the end of the trace at path, which must be the lab's own recording and
-// is being recorded. It returns when the recorder stops. A Seek to an earlier moment holds the lab
-// there, until one to the end. Nothing else may use the recording meanwhile, nor after Close.
-func (l *Lab) Follow(ctx context.Context, path string) error {
-	const (
-		every = 50 * time.Millisecond
-		lag   = 2 * time.Second // by which timeouts are late, so that events still on their way come first
-	)
-	var reader *traces.Reader
-	var moved <-chan struct{}
-	held := false
-	for live := true; live; {
-		next, err := traces.Open(path)
-		if err != nil {
+// A Growing is the source of a recording that is in progress.
+type Growing interface {
+	// Await blocks until there are events that the recording lacks, or returns false at its end.
+	Await(context.Context) (bool, error)
+	// Grow takes them into the recording.
+	Grow(context.Context) error
+}
+
+// Follow keeps the lab at the end of its recording, and returns when that ends. A Seek to an earlier
+// moment holds the lab there, until one to the end.
+func (l *Lab) Follow(ctx context.Context, source Growing) error {
+	const gathering = 20 * time.Millisecond // lets a burst be applied at once
+	for {
+		if more, err := source.Await(ctx); !more {
 			return err
 		}
-		err = l.do(ctx, func(ctx context.Context) error {
-			if moved != l.moved {
-				held, moved = moved != nil && l.at.Time.Before(l.recording.End), l.moved
-			}
-			if reader != nil {
-				reader.Close()
-			} else {
-				l.closers = append(l.closers, closerFunc(func() error { return reader.Close() }))
-			}
-			reader, l.recording.Source = next, next
-			if _, err := l.recording.Extend(ctx); err != nil || held {
+		if err := l.pause(ctx, gathering, nil); err != nil {
+			return err
+		}
+		err := l.do(ctx, func(ctx context.Context) error {
+			if err := source.Grow(ctx); err != nil || l.held {
 				return err
 			}
-			to := playback.Moment{Time: l.recording.End}
-			if now := time.Now().Add(-lag); now.After(to.Time) && moved != nil && isLive(ctx, next, 0) {
-				to.Time = now
-			}
-			return l.move(ctx, to)
+			return l.move(ctx, playback.Moment{})
 		})
-		if reader != next {
-			next.Close()
-		}
 		if err != nil {
 			return err
 		}
-		live = isLive(ctx, next, time.Second)
-		if err := l.pause(ctx, every, nil); err != nil {
-			return err
-		}
 	}
-	return nil
 }
-
-// isLive waits for an event after the reader's last, and reports whether one came or still may.
-func isLive(ctx context.Context, reader *traces.Reader, wait time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	for range reader.Follow(ctx, reader.Span().Last) {
-		return true
-	}
-	return ctx.Err() != nil
-}
-
-type closerFunc func() error
-
-func (f closerFunc) Close() error { return f() }

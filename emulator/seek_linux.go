@@ -21,11 +21,13 @@ import (
 // others have changed in the lab, unless the recording changes the same. When it returns, packets
 // meet the new state.
 func (l *Lab) Seek(ctx context.Context, at replay.Moment) error {
-	return l.do(ctx, func(ctx context.Context) error {
-		close(l.moved)
-		l.moved = make(chan struct{})
-		return l.move(ctx, playback.Moment(at))
-	})
+	return l.do(ctx, func(ctx context.Context) error { return l.seek(ctx, playback.Moment(at)) })
+}
+
+func (l *Lab) seek(ctx context.Context, to playback.Moment) error {
+	close(l.moved)
+	l.moved, l.held = make(chan struct{}), !to.Time.IsZero() && to.Time.Before(l.recording.End)
+	return l.move(ctx, to)
 }
 
 func (l *Lab) move(ctx context.Context, to playback.Moment) error {
@@ -33,7 +35,14 @@ func (l *Lab) move(ctx context.Context, to playback.Moment) error {
 		return err
 	}
 	l.at = replay.Moment(l.timeline.Now())
-	return l.apply(ctx, l.timeline.Network(), l.timeline.Faults())
+	w := l.timeline.Network()
+	untouched := func(n *model.Node) bool { return l.loaded == w && l.timeline.Untouched(n) }
+	err := l.apply(w, l.timeline.Faults(), untouched)
+	if err == nil {
+		l.loaded = w
+		l.timeline.Mark()
+	}
+	return err
 }
 
 // Set is Seek for any state of the lab's recording, such as one that another order of messages would
@@ -44,18 +53,21 @@ func (l *Lab) Set(ctx context.Context, state *replay.State) error {
 			return errors.New("the state is of another recording than the lab")
 		}
 		var faults []network.Fault
+		l.loaded = nil
 		if l.at = state.Moment(); l.recording.Counts["fault"] > 0 {
 			if err := l.timeline.Move(ctx, playback.Moment(l.at)); err != nil {
 				return err
 			}
 			faults = l.timeline.Faults()
 		}
-		return l.apply(ctx, playback.NetworkOf(state), faults)
+		return l.apply(playback.NetworkOf(state), faults, nil)
 	})
 }
 
-// apply makes the lab a network.
-func (l *Lab) apply(ctx context.Context, w *model.Network, faults []network.Fault) error {
+// apply makes the lab a network. Only the lab's end stops it, as nobody could tell where it had stopped.
+// Untouched, if not nil, spares it reading the rules of switches that have not changed.
+func (l *Lab) apply(w *model.Network, faults []network.Fault, untouched func(*model.Node) bool) error {
+	ctx := l.life
 	p, err := l.planner.Plan(w)
 	if err != nil {
 		return err
@@ -70,7 +82,7 @@ func (l *Lab) apply(ctx context.Context, w *model.Network, faults []network.Faul
 		return err
 	})
 	work.Go(func() (err error) {
-		refusedRules, err = l.loadSwitches(ctx, p)
+		refusedRules, err = l.loadSwitches(ctx, p, untouched)
 		return err
 	})
 	if err := work.Wait(); err != nil {
@@ -95,7 +107,7 @@ func (l *Lab) apply(ctx context.Context, w *model.Network, faults []network.Faul
 }
 
 // loadSwitches starts Open vSwitch for the first switch, so that a lab of routers does without it.
-func (l *Lab) loadSwitches(ctx context.Context, p *plan.Plan) (refused []string, err error) {
+func (l *Lab) loadSwitches(ctx context.Context, p *plan.Plan, untouched func(*model.Node) bool) (refused []string, err error) {
 	if l.bridges.OVS == nil && len(p.Bridges) > 0 {
 		options := ovs.Options{Dir: l.entry.Dir, Datapath: ovs.Dummy, Launch: func(cmd *exec.Cmd) error { return l.box.Start(cmd, l.box.Hub) }}
 		if l.planner.Taps {
@@ -108,5 +120,5 @@ func (l *Lab) loadSwitches(ctx context.Context, p *plan.Plan) (refused []string,
 	if err := l.bridges.AddBridges(ctx, p); err != nil {
 		return nil, err
 	}
-	return l.bridges.Load(ctx, p)
+	return l.bridges.Load(ctx, p, untouched)
 }

@@ -54,7 +54,7 @@ func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *ops.Source) (opt
 
 type checkFlags struct {
 	verdictFlags
-	follow bool
+	follow, confirm bool
 }
 
 func newCheckCommand() *cobra.Command {
@@ -79,10 +79,17 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
 	}
 	f.register(cmd)
 	cmd.Flags().BoolVar(&f.follow, "follow", false, "follow a recording in progress, and print findings as they open and close")
+	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, and mark its finding confirmed or not")
+	cmd.MarkFlagsMutuallyExclusive("follow", "confirm")
 	return cmd
 }
 
 func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
+	if f.confirm {
+		if err := gainLabPrivileges(cmd); err != nil {
+			return err
+		}
+	}
 	source, err := f.open(cmd, args[0])
 	if err != nil {
 		return err
@@ -104,7 +111,9 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if *f.json {
+	if f.confirm {
+		err = confirmAndPrint(cmd, p, *f.json, source, report)
+	} else if *f.json {
 		err = printJSON(cmd, report)
 	} else {
 		p.report(report)

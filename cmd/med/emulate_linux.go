@@ -3,11 +3,8 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
-
-	"github.com/med/med/traces"
 )
 
 func init() { commands = append(commands, newEmulateCommand) }
@@ -41,8 +38,8 @@ Time stands still, so nothing expires.
 				return err
 			}
 			defer source.Close()
-			if _, isTrace := source.Playback.Source.(*traces.Reader); follow && !isTrace {
-				return fmt.Errorf("--follow needs a trace that is being recorded, and %s is no trace", args[0])
+			if err := source.CanGrow(); follow && err != nil {
+				return err
 			}
 			at, err := flags.moment(cmd, source)
 			if err != nil {
@@ -53,7 +50,7 @@ Time stands still, so nothing expires.
 				return err
 			}
 			if follow {
-				return s.run(args[1:], func(ctx context.Context) error { return s.Follow(ctx, args[0]) })
+				return s.run(args[1:], func(ctx context.Context) error { return s.Follow(ctx, source) })
 			}
 			return s.run(args[1:])
 		},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -19,6 +20,7 @@ type traceFlags struct {
 	timeFlags
 	json    *bool
 	ctState string
+	live    bool
 }
 
 func newTraceCommand() *cobra.Command {
@@ -53,10 +55,18 @@ On a router in_port is an interface name; without it the packet is the router's 
 	f.registerSpan(cmd)
 	f.json = jsonFlag(cmd)
 	cmd.Flags().StringVar(&f.ctState, "ct-state", "", "the connection tracker's answer, as `FLAGS` such as est,rpl (default new)")
+	cmd.Flags().BoolVar(&f.live, "live", false, "send a real packet through a lab, and show the hops and rules that it took")
 	return cmd
 }
 
 func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
+	if f.live && (f.spanGiven() || f.ctState != "") {
+		return errors.New("--live sends one new packet at one time, so it takes neither --since, --until nor --ct-state")
+	} else if f.live {
+		if err := gainLabPrivileges(cmd); err != nil {
+			return err
+		}
+	}
 	source, err := f.open(cmd, args[0])
 	if err != nil {
 		return err
@@ -73,6 +83,9 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
 	packet, paths, err := debugger.TraceEvent(cmd.Context(), source.Recording, id)
 	if err != nil {
 		return err
+	}
+	if f.live && f.at == "" {
+		f.at = packet.At
 	}
 	if f.at != "" || f.spanGiven() || f.ctState != "" {
 		return f.trace(cmd, source, packet.Node, packet.Packet)
@@ -92,7 +105,11 @@ func (f *traceFlags) trace(cmd *cobra.Command, source *ops.Source, node string, 
 	if err != nil {
 		return err
 	}
-	paths, err := debugger.Trace(state, node, packet)
+	trace := debugger.Trace
+	if f.live {
+		trace = traceLive(cmd)
+	}
+	paths, err := trace(state, node, packet)
 	if err != nil {
 		return err
 	}

@@ -190,6 +190,11 @@ func describeSpan(f debugger.Finding) string {
 }
 
 func (p *printer) finding(f debugger.Finding) {
+	p.findingFields(f)
+	p.blank()
+}
+
+func (p *printer) findingFields(f debugger.Finding) {
 	c := red
 	if f.Kind == debugger.KindUnknown {
 		c = yellow
@@ -212,7 +217,6 @@ func (p *printer) finding(f debugger.Finding) {
 	if w := f.Witness; w.Node != "" {
 		p.field("see", "%s", shellCommand(append(append([]string{"med", "trace"}, p.source...), w.Node, string(w.Packet), "--at", w.At)...))
 	}
-	p.blank()
 }
 
 // summary ends a report.

@@ -7,8 +7,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/med/med/internal/netns"
 )
@@ -130,11 +134,41 @@ func (in *Instance) AddBridge(ctx context.Context, name string, more ...string) 
 
 // Close kills the daemons and waits for them. A second Close is harmless.
 func (in *Instance) Close() error {
+	var sockets []int
 	for _, d := range in.daemons {
+		sockets = append(sockets, d.packetSockets()...)
 		_ = d.process.Kill() // fails only if it has ended
 	}
 	for _, d := range in.daemons {
 		<-d.ended
 	}
+	var closing sync.WaitGroup
+	for _, fd := range sockets {
+		closing.Go(func() { unix.Close(fd) })
+	}
+	closing.Wait()
 	return in.Client.Close()
+}
+
+// packetSockets returns copies of the daemon's packet sockets, as many as can be had. The last close
+// of each waits some 15 ms for the kernel's readers, and a dying process closes one at a time; whoever
+// holds the last copies can wait for all at once.
+func (d daemon) packetSockets() (sockets []int) {
+	const most = 4000 // each close takes a thread
+	files, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.process.Pid))
+	_ = d.process.WithHandle(func(pidfd uintptr) {
+		for _, file := range files {
+			theirs, _ := strconv.Atoi(file.Name())
+			fd, err := unix.PidfdGetfd(int(pidfd), theirs, 0)
+			if err != nil {
+				continue
+			}
+			if domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN); domain == unix.AF_PACKET && len(sockets) < most {
+				sockets = append(sockets, fd)
+			} else {
+				unix.Close(fd)
+			}
+		}
+	})
+	return sockets
 }

@@ -56,11 +56,15 @@ type Bridge struct {
 func (s *Set) Bridge(name string) *Bridge { return s.bridges[name] }
 
 // Load gives every bridge its rules, all at once: Open vSwitch takes a few messages from each
-// connection in each turn of its loop. It returns what was refused.
-func (s *Set) Load(ctx context.Context, p *plan.Plan) (omissions []string, err error) {
+// connection in each turn of its loop. It passes over those that untouched picks, if that is not
+// nil, and returns what was refused.
+func (s *Set) Load(ctx context.Context, p *plan.Plan, untouched func(*model.Node) bool) (omissions []string, err error) {
 	work, loading := errgroup.WithContext(ctx)
 	changed := make([]bool, len(p.Bridges))
 	for i, planned := range p.Bridges {
+		if untouched != nil && untouched(planned.Node) {
+			continue
+		}
 		work.Go(func() (err error) {
 			if changed[i], err = s.bridges[planned.Name].load(loading, planned); err != nil {
 				return fmt.Errorf("loading %s: %w", planned.Node.Name, err)

@@ -26,6 +26,8 @@ type Timeline struct {
 	steps []step
 	done  int // the steps that the network shows
 	now   playback.Moment
+	// touched holds the nodes that have changed since the last Mark.
+	touched map[*model.Node]bool
 }
 
 // A step is one that changed the state or the faults, or that has a sample.
@@ -44,13 +46,28 @@ type faultSet struct {
 }
 
 // New returns a timeline that stands nowhere until its first Move.
-func New(recording *playback.Recording) *Timeline { return &Timeline{recording: recording} }
+func New(recording *playback.Recording) *Timeline {
+	return &Timeline{recording: recording, touched: map[*model.Node]bool{}}
+}
 
 // Network returns the state at Now. A Move changes it in place, or replaces it.
 func (t *Timeline) Network() *model.Network { return t.player.Network }
 
 // Now returns the moment of the last Move.
 func (t *Timeline) Now() playback.Moment { return t.now }
+
+// Untouched reports whether a node of Network is surely as it was at the last Mark.
+func (t *Timeline) Untouched(n *model.Node) bool { return !t.touched[n] }
+
+// Mark starts the record that Untouched answers from.
+func (t *Timeline) Mark() { clear(t.touched) }
+
+func (t *Timeline) touch(changes []model.Change) []model.Change {
+	for _, c := range changes {
+		t.touched[c.Node] = true
+	}
+	return changes
+}
 
 func (s *step) within(m playback.Moment) bool {
 	return s.time.Before(m.Time) || s.time.Equal(m.Time) && (m.Event == 0 || s.event <= m.Event)
@@ -114,7 +131,7 @@ func (t *Timeline) read(ctx context.Context, until playback.Moment) (whole bool,
 		if err != nil {
 			return false, err
 		}
-		next := step{time: s.Moment.Time, changes: s.Changes}
+		next := step{time: s.Moment.Time, changes: t.touch(s.Changes)}
 		if !s.Snapshot {
 			next.event = s.Event.ID
 		}
@@ -136,10 +153,10 @@ func (t *Timeline) read(ctx context.Context, until playback.Moment) (whole bool,
 // show undoes or redoes steps until the network shows just so many.
 func (t *Timeline) show(done int) {
 	for ; t.done > done; t.done-- {
-		model.Undo(t.steps[t.done-1].changes)
+		model.Undo(t.touch(t.steps[t.done-1].changes))
 	}
 	for ; t.done < done; t.done++ {
-		model.Redo(t.steps[t.done].changes)
+		model.Redo(t.touch(t.steps[t.done].changes))
 	}
 }
 

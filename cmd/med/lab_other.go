@@ -1,0 +1,13 @@
+//go:build !linux
+
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+)
+
+func gainLabPrivileges(*cobra.Command) error {
+	return errors.New("real packets need a lab, which needs Linux")
+}

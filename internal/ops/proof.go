@@ -1,0 +1,267 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/med/med/debugger"
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/ofctl"
+	"github.com/med/med/network"
+	"github.com/med/med/replay"
+)
+
+// A Prover puts the model's answers to real packets. It builds one lab when first used, and moves that
+// from state to state of one recording. The zero Prover is ready; the caller closes it. It needs what
+// package emulator does.
+type Prover struct{ lab proofLab }
+
+// A Proof is what real packets say of a finding.
+type Proof struct {
+	Confirmed bool   `json:"confirmed"`
+	Reason    string `json:"reason"`
+	// Packet is the last that was sent, and Paths are its ways. Both are empty if none was.
+	Packet network.Packet  `json:"packet,omitempty"`
+	Paths  []debugger.Path `json:"paths,omitempty"`
+}
+
+// Close ends the lab.
+func (p *Prover) Close() error { return p.lab.close() }
+
+// Trace sends a packet through a state, and returns the hops and rules that it really took.
+func (p *Prover) Trace(ctx context.Context, state *replay.State, node string, packet network.Packet) (debugger.Paths, error) {
+	modelled, err := debugger.Trace(state, node, packet)
+	if err != nil {
+		return modelled, err
+	}
+	omissions, err := p.lab.set(ctx, state)
+	if err != nil {
+		return debugger.Paths{}, err
+	}
+	result := debugger.Paths{Notes: []string{}}
+	sent := variants(state, node, packet, modelled.Paths, 1)[0]
+	if sent != packet {
+		result.Notes = append(result.Notes, fmt.Sprintf("sent as %s, since routers refuse a packet with no source address", sent))
+	}
+	if result.Paths, err = p.lab.send(ctx, node, sent); err != nil {
+		return result, err
+	}
+	if path, ok := unforeseen(result.Paths, modelled.Paths); ok {
+		result.Notes = append(result.Notes, "the model has no such path as "+describeWay(path))
+	}
+	for _, omission := range omissions {
+		result.Notes = append(result.Notes, "not as recorded: "+omission)
+	}
+	return result, nil
+}
+
+// ConfirmAll is Confirm for findings of a recording, each at the time of its witness.
+func (p *Prover) ConfirmAll(ctx context.Context, recording *replay.Recording, findings []debugger.Finding) ([]Proof, error) {
+	proofs := make([]Proof, len(findings))
+	for i, f := range findings {
+		if proofs[i].Reason = whyNotTried(f); proofs[i].Reason != "" {
+			continue
+		}
+		at, err := recording.ParseTime(f.Witness.At)
+		if err != nil {
+			return nil, err
+		}
+		state, err := recording.At(ctx, at)
+		if err != nil {
+			return nil, err
+		}
+		if proofs[i], err = p.Confirm(ctx, state, f); err != nil {
+			return nil, err
+		}
+	}
+	return proofs, nil
+}
+
+func whyNotTried(f debugger.Finding) string {
+	if f.Kind == debugger.KindUnknown || f.Witness.Node == "" {
+		return "it makes no claim that a packet could prove"
+	}
+	return ""
+}
+
+// Confirm sends a finding's witness through a state, which need not be a recorded one. Where a hash
+// chooses among paths, it tries other flows of the same fate too. An error means that there is no lab.
+func (p *Prover) Confirm(ctx context.Context, state *replay.State, f debugger.Finding) (Proof, error) {
+	const mostFlows = 24
+	if reason := whyNotTried(f); reason != "" {
+		return Proof{Reason: reason}, nil
+	}
+	modelled, err := debugger.Trace(state, f.Witness.Node, f.Witness.Packet)
+	if err != nil {
+		return Proof{}, err
+	}
+	omissions, err := p.lab.set(ctx, state)
+	if err != nil {
+		return Proof{}, err
+	}
+	var proof Proof
+	var seen []debugger.Path
+	for _, proof.Packet = range variants(state, f.Witness.Node, f.Witness.Packet, modelled.Paths, mostFlows) {
+		if proof.Paths, err = p.lab.send(ctx, f.Witness.Node, proof.Packet); err != nil {
+			return Proof{Reason: "the witness could not be sent: " + err.Error()}, ctx.Err()
+		}
+		seen = append(seen, proof.Paths...)
+		_, unseen := unforeseen(modelled.Paths, seen)
+		path, shown := shows(f, proof.Paths, modelled.Paths, !unseen)
+		if f.Kind == debugger.KindAmbiguous {
+			return p.confirmTie(ctx, f, proof)
+		}
+		proof.Confirmed, proof.Reason = shown, "a real packet went "+describeWay(path)
+		if shown || !unseen {
+			break
+		}
+	}
+	if !proof.Confirmed && len(omissions) > 0 {
+		proof.Reason += fmt.Sprintf("; but the lab is not as recorded (%s)", omissions[0])
+	}
+	return proof, nil
+}
+
+// shows reports whether a real packet's paths bear a finding out, and returns the one that tells most.
+func shows(f debugger.Finding, sent, modelled []debugger.Path, allSeen bool) (debugger.Path, bool) {
+	find := func(is func(debugger.Path) bool) (debugger.Path, bool) {
+		i := slices.IndexFunc(sent, is)
+		return sent[max(i, 0)], i >= 0
+	}
+	switch f.Kind {
+	case debugger.KindLoop:
+		return find(func(path debugger.Path) bool { return path.Outcome == debugger.Loop })
+	case debugger.KindBlackhole:
+		// A wire cannot tell that the host at its end is the wrong one, but the finding does.
+		lost := func(m debugger.Path) bool { return strings.Contains(f.Reason, m.Reason) }
+		if path, arrived := find(func(path debugger.Path) bool {
+			return path.Outcome == debugger.Controller || path.Outcome == debugger.Delivered &&
+				!slices.ContainsFunc(modelled, func(m debugger.Path) bool { return lost(m) && ports(m) == ports(path) })
+		}); arrived {
+			return path, false
+		}
+		return find(func(path debugger.Path) bool {
+			return slices.ContainsFunc(path.Hops, func(hop debugger.Hop) bool { return slices.Contains(f.Nodes, hop.Node) })
+		})
+	}
+	// A policy is judged by paths, so it is broken if real packets take just those of the model.
+	if path, ok := unforeseen(sent, modelled); ok {
+		return path, false
+	}
+	return sent[0], allSeen
+}
+
+// confirmTie takes away the rule that won, to see that the other does something else.
+func (p *Prover) confirmTie(ctx context.Context, f debugger.Finding, proof Proof) (Proof, error) {
+	for _, winner := range f.Rules {
+		hit := func(hop debugger.Hop) bool {
+			return hop.Node == winner.Node && slices.ContainsFunc(hop.Rules, func(r network.Rule) bool { return r.Text == winner.Text })
+		}
+		rule, err := ofctl.ParseRule(winner.Text, nil)
+		if err != nil || !slices.ContainsFunc(proof.Paths, func(path debugger.Path) bool { return slices.ContainsFunc(path.Hops, hit) }) {
+			continue
+		}
+		rule.IdleTimeout, rule.HardTimeout, rule.Flags = 0, 0, 0
+		mod := flow.FlowMod{Command: flow.DeleteStrict, Rule: rule, OutPort: flow.PortAny, OutGroup: flow.GroupAny}
+		if err := p.lab.inject(ctx, winner.Node, ofctl.FormatUpdate(&mod)); err != nil {
+			return proof, err
+		}
+		others, err := p.lab.send(ctx, f.Witness.Node, proof.Packet)
+		if err != nil {
+			return proof, err
+		}
+		fate := func(a, b debugger.Path) bool {
+			return ports(a) == ports(b) && a.Outcome == b.Outcome && a.Packet == b.Packet
+		}
+		proof.Confirmed = !slices.EqualFunc(proof.Paths, others, fate)
+		proof.Reason = fmt.Sprintf("by one rule a real packet went %s, and by the other %s", describeWay(proof.Paths[0]), describeWay(others[0]))
+		mod.Command = flow.Add
+		return proof, p.lab.inject(ctx, winner.Node, ofctl.FormatUpdate(&mod))
+	}
+	proof.Reason = "a real packet met neither rule, and went " + describeWay(proof.Paths[0])
+	return proof, nil
+}
+
+// unforeseen returns one of some paths that is not among others.
+func unforeseen(some, others []debugger.Path) (debugger.Path, bool) {
+	for _, path := range some {
+		if !slices.ContainsFunc(others, func(other debugger.Path) bool { return sameWay(path, other) }) {
+			return path, true
+		}
+	}
+	return debugger.Path{}, false
+}
+
+// sameWay does not tell a drop from a loss, nor the right host from a wrong one: no wire shows that.
+func sameWay(a, b debugger.Path) bool {
+	seen := func(path debugger.Path) debugger.Outcome {
+		if path.Outcome == debugger.Loop || path.Outcome == debugger.Controller {
+			return path.Outcome
+		}
+		return ""
+	}
+	return ports(a) == ports(b) && seen(a) == seen(b)
+}
+
+// ports spells a path's nodes and ports.
+func ports(path debugger.Path) string {
+	var text strings.Builder
+	for _, hop := range path.Hops {
+		if fmt.Fprintf(&text, " %q %q", hop.Node, hop.InPort); hop.OutPort != nil && *hop.OutPort != "LOCAL" && *hop.OutPort != "CONTROLLER" {
+			text.WriteString(*hop.OutPort)
+		}
+	}
+	return text.String()
+}
+
+func describeWay(path debugger.Path) string {
+	nodes := make([]string, len(path.Hops))
+	for i, hop := range path.Hops {
+		nodes[i] = hop.Node
+	}
+	return fmt.Sprintf("%s (%s: %s)", strings.Join(nodes, " → "), path.Outcome, path.Reason)
+}
+
+// The sources that a packet gets if it has none and may meet a router.
+var anySource4, anySource6 = netip.MustParseAddr("203.0.113.254"), netip.MustParseAddr("2001:db8:ffff::fe")
+
+// variants returns at least one and at most so many packets that the model sends the same ways as
+// packet. Where it has several ways, they are of different flows.
+func variants(state *replay.State, node string, packet network.Packet, modelled []debugger.Path, most int) (list []network.Packet) {
+	parsed, err := ofctl.ParsePacket(string(packet))
+	tuple, isIP := parsed.Header.FiveTuple()
+	if err != nil || !isIP {
+		return []network.Packet{packet}
+	}
+	source, anySource := flow.IPSrc, anySource4
+	if tuple.Source.Addr().Is6() {
+		source, anySource = flow.IPv6Src, anySource6
+	}
+	routed := slices.ContainsFunc(state.Nodes(), func(n network.Node) bool { return n.Kind == network.Router })
+	if routed && tuple.Source.Addr().IsUnspecified() && parsed.InPort != "" {
+		parsed.Header.Set(source, flow.FromBytes(anySource.AsSlice()))
+	} else {
+		list = append(list, packet)
+	}
+	varied := source
+	if tuple.Protocol.HasPorts() {
+		varied = flow.TCPSrc
+	}
+	for i := len(list); i < 4*most && len(list) < most && (len(list) == 0 || len(modelled) > 1); i++ {
+		h := parsed.Header
+		value := h.Get(varied)
+		value.Lo ^= uint64(i)
+		h.Set(varied, value)
+		text := network.Packet(ofctl.FormatPacket(&h, parsed.InPort))
+		if paths, err := debugger.Trace(state, node, text); err == nil && slices.EqualFunc(paths.Paths, modelled, sameWay) {
+			list = append(list, text)
+		}
+	}
+	if len(list) == 0 {
+		return []network.Packet{packet}
+	}
+	return list
+}
