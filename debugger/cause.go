@@ -120,6 +120,8 @@ func (t trigger) describe(change model.Change, origin model.Origin) string {
 	}
 	rule, _ := change.Old.(*model.Rule)
 	switch {
+	case step.Cause == playback.Faulted:
+		return faultNews(&step.Event)
 	case len(step.Routing) == 1:
 		return iproute.FormatUpdate(step.Routing[0])
 	case step.Cause == playback.Expired && rule != nil:

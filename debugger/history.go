@@ -21,7 +21,7 @@ type Period struct {
 
 // History returns the paths of a packet at since, and again each time that they changed, up to until.
 // A zero since is the start, and a zero until the end. A path has changed when its nodes, ports,
-// outcome or final packet have.
+// outcome or final packet have, or the faults on it.
 func History(ctx context.Context, recording *replay.Recording, node string, packet network.Packet, since, until replay.Moment) ([]Period, error) {
 	source := playback.Of(recording)
 	last, err := source.Seek(ctx, playback.Moment(until))
@@ -46,22 +46,24 @@ func History(ctx context.Context, recording *replay.Recording, node string, pack
 	}
 
 	engine := forward.NewEngine(forward.NewFacts(player.Network))
-	periods := []Period{{From: from, Paths: p.trace(engine)}}
+	periods := []Period{{From: from, Paths: p.trace(engine, player.Faults())}}
 	paths := p.follow(engine)
+	faults := faultNotes(player.Faults(), paths)
 	for step, err := range player.Steps(ctx, playback.Moment(until)) {
 		if err != nil {
 			return nil, err
 		}
-		if len(step.Changes) == 0 {
+		if len(step.Changes) == 0 && step.Cause != playback.Faulted {
 			continue
 		}
 		engine.Learn(step.Changes)
 		now := p.follow(engine)
-		if !slices.EqualFunc(paths, now, sameWay) {
+		faultsNow := faultNotes(player.Faults(), now)
+		if !slices.EqualFunc(paths, now, sameWay) || !slices.Equal(faults, faultsNow) {
 			cause := stepTrigger(step).cause(append(now, paths...))
-			periods = append(periods, Period{step.Moment.Time, &cause, p.trace(engine)})
+			periods = append(periods, Period{step.Moment.Time, &cause, p.trace(engine, player.Faults())})
 		}
-		paths = now
+		paths, faults = now, faultsNow
 	}
 	if first := periods[0]; since == (replay.Moment{}) && len(periods) > 1 && first.From.Equal(periods[1].From) {
 		periods = periods[1:]

@@ -72,7 +72,7 @@ func Trace(state *replay.State, node string, packet network.Packet) (Paths, erro
 	if err != nil {
 		return Paths{}, err
 	}
-	return p.trace(forward.NewEngine(forward.NewFacts(net))), nil
+	return p.trace(forward.NewEngine(forward.NewFacts(net)), state.Faults()), nil
 }
 
 // A probe is a packet at the port where it comes in.
@@ -122,7 +122,7 @@ func (p *probe) follow(engine *forward.Engine) []forward.Path {
 	return engine.Trace(p.at, &p.header, p.actions)
 }
 
-func (p *probe) trace(engine *forward.Engine) Paths {
+func (p *probe) trace(engine *forward.Engine, faults []network.Fault) Paths {
 	clear(engine.Assumed)
 	paths := p.follow(engine)
 	result := Paths{Paths: make([]Path, len(paths))}
@@ -136,6 +136,7 @@ func (p *probe) trace(engine *forward.Engine) Paths {
 		}
 	}
 	result.Notes = append(assumptionNotes(engine.Assumed), portNotes(visited)...)
+	result.Notes = append(result.Notes, faultNotes(faults, paths)...)
 	if p.at.Port == flow.PortAny {
 		result.Notes = append(result.Notes, "the packet has no in_port, so no rule for an input port matches it")
 	}

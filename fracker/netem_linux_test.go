@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/med/med/internal/netns"
 	"github.com/med/med/internal/testenv"
 )
 
@@ -48,18 +49,22 @@ func TestNetemUnderQEMU(t *testing.T) {
 	run := func(dir, program string, args ...string) string {
 		cmd := exec.CommandContext(ctx, program, args...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0", "KERNEL="+kernel)
-		out, err := cmd.CombinedOutput()
-		if err != nil {
-			t.Fatalf("%s: %v\n%s", program, err, out)
+		var out strings.Builder
+		cmd.Stdout, cmd.Stderr = &out, &out
+		must(t, (*netns.Namespace)(nil).Start(cmd)) // so that it ends with the test binary
+		if err := cmd.Wait(); err != nil {
+			t.Fatalf("%s: %v\n%s", program, err, &out)
 		}
-		return string(out)
+		return out.String()
 	}
 	run(".", "go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", folder+"/tests")
 	run(folder, "bash", "-ec", packGuest)
 	// The guest's clock counts its instructions, so that a busy host does not show in its delays.
-	console := run(folder, "qemu-system-x86_64", "-accel", "tcg", "-icount", "shift=0,sleep=off", "-m", "768", "-nic", "none", "-nographic", "-no-reboot",
+	// Without RDRAND it would spend a billion of them on gathering entropy.
+	console := run(folder, "qemu-system-x86_64", "-accel", "tcg", "-icount", "shift=0,sleep=off", "-cpu", "qemu64,+rdrand", "-m", "768", "-nic", "none", "-nographic", "-no-reboot",
 		"-kernel", kernel+"/vmlinuz", "-initrd", "initramfs", "-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests")
 	if !strings.Contains(console, "guest status 0") || !strings.Contains(console, "--- PASS: TestLaneDelay") {
-		t.Errorf("the guest printed:\n%s", console)
+		t.Error("the guest's tests failed")
 	}
+	t.Log(strings.NewReplacer("\x1b", "", "--- ", "").Replace(console))
 }

@@ -19,6 +19,14 @@ func (f *Fault) String() string {
 	return text
 }
 
+// News says on one line what happened to the fault at its event.
+func (f *Fault) News() string {
+	if f.State == FaultEnded {
+		return fmt.Sprintf("fault %s ended: %s", f.ID, cmp.Or(f.Reason, "stopped"))
+	}
+	return fmt.Sprintf("fault %s %s, for up to %s: %s", f.ID, f.State, f.For, f)
+}
+
 func (a Aim) clauses() string {
 	return clause(" of ", a.Protocols) + clause(" from ", a.From) + clause(" to ", a.To) +
 		clause(" to or from ", a.Addresses) + clause(" with port ", a.Ports)

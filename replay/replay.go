@@ -21,7 +21,7 @@ func init() {
 	playback.Publish = func(r *playback.Recording) any { return &Recording{r} }
 	playback.NetworkOf = func(s any) *model.Network { return s.(*State).network }
 	playback.StateOf = func(r *playback.Recording, w *model.Network, at playback.Moment) any {
-		return &State{&Recording{r}, w, Moment(at)}
+		return &State{&Recording{r}, w, Moment(at), nil}
 	}
 }
 
@@ -100,7 +100,7 @@ func (r *Recording) At(ctx context.Context, at Moment) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &State{r, p.Network, Moment(p.Moment())}, nil
+	return &State{r, p.Network, Moment(p.Moment()), p.Faults()}, nil
 }
 
 // States yields the state at since, and then each different one up to until. A state is valid only
@@ -112,13 +112,13 @@ func (r *Recording) States(ctx context.Context, since, until Moment) iter.Seq2[*
 			yield(nil, err)
 			return
 		}
-		if !yield(&State{r, p.Network, Moment(p.Moment())}, nil) {
+		if !yield(&State{r, p.Network, Moment(p.Moment()), p.Faults()}, nil) {
 			return
 		}
 		for step, err := range p.Steps(ctx, playback.Moment(until)) {
 			if err != nil {
 				yield(nil, err)
-			} else if len(step.Changes) > 0 && !yield(&State{r, p.Network, Moment(step.Moment)}, nil) {
+			} else if len(step.Changes) > 0 && !yield(&State{r, p.Network, Moment(step.Moment), p.Faults()}, nil) {
 				return
 			}
 		}

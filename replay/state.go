@@ -13,6 +13,7 @@ type State struct {
 	recording *Recording
 	network   *model.Network
 	at        Moment
+	faults    []network.Fault
 }
 
 // Recording returns the recording that the state is part of.
@@ -20,6 +21,9 @@ func (s *State) Recording() *Recording { return s.recording }
 
 // Moment returns when the state holds. Its Time is always set.
 func (s *State) Moment() Moment { return s.at }
+
+// Faults returns the faults that are on, each with the time that it may still last.
+func (s *State) Faults() []network.Fault { return slices.Clone(s.faults) }
 
 // Nodes returns the switches and routers that exist at this moment.
 func (s *State) Nodes() []network.Node {

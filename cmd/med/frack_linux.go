@@ -134,7 +134,7 @@ func (f *frackFlags) run(cmd *cobra.Command, scenario *faultspec.Scenario, comma
 	if err != nil {
 		return err
 	}
-	e, err := ops.NewExperiment(plan, f.node, f.output)
+	e, err := ops.NewExperiment(cmd.Context(), plan, f.node, f.output)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/med/med/internal/ops"
 	"github.com/med/med/internal/ovs"
 	"github.com/med/med/internal/topofile"
 	"github.com/med/med/monitor"
@@ -76,6 +77,13 @@ func (f *recordFlags) run(cmd *cobra.Command, _ []string) error {
 			return fmt.Errorf("--metrics: %w", err)
 		}
 		defer stop()
+	}
+	if f.Routes || len(f.Namespaces) > 0 {
+		if announcement, err := ops.AnnounceRecording(f.output, f.Routes, f.Namespaces); err != nil {
+			warn(cmd, "faults will be recorded only with \"med frack -o\": %s", err)
+		} else {
+			defer announcement.Close()
+		}
 	}
 	f.Warn, f.Report = status.warn, status.report
 	err := f.Record(cmd.Context(), f.output)

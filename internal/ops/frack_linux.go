@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,26 +24,21 @@ import (
 // NewExperiment places a plan in its namespace, or on its node of the lab that the process is in.
 // The faults are recorded in output, if that is given, and otherwise in every recording of that
 // namespace that is in progress. Node, if given, is the name that they bear.
-func NewExperiment(plan *faultspec.Plan, node, output string) (*experiment.Experiment, error) {
-	e := &experiment.Experiment{Plan: plan}
-	var err error
-	if e.Options, err = faultOptions(plan.Namespace); err != nil {
-		return nil, err
-	}
-	e.Options.Lanes, e.ProbeNamespace = plan.Lanes, e.Options.Namespace
-	if plan.ProbeFrom != "" {
-		from, err := faultOptions(plan.ProbeFrom)
-		if err != nil {
-			return nil, err
-		}
-		e.ProbeNamespace = from.Namespace
+func NewExperiment(ctx context.Context, plan *faultspec.Plan, node, output string) (*experiment.Experiment, error) {
+	e := &experiment.Experiment{Plan: plan, Options: faultOptions(ctx, plan.Namespace)}
+	e.Options.Lanes = plan.Lanes
+	origin := cmp.Or(plan.ProbeFrom, plan.Namespace)
+	from := faultOptions(ctx, origin)
+	if e.ProbeNamespace = from.Namespace; from.Locate != nil && len(plan.Probes) > 0 {
+		return nil, fmt.Errorf("%s is no host or router of the lab, so probes cannot start there; give --probe-from", origin)
 	}
 	names := recordingsOf(e.Options.Namespace) // the node's name in each trace
 	if output != "" {
-		if output, err = appendable(output); err != nil {
+		trace, err := appendable(output)
+		if err != nil {
 			return nil, err
 		}
-		names = map[string]string{output: names[output]}
+		names = map[string]string{trace: names[trace]}
 	}
 	for trace, name := range names {
 		e.Traces, node = append(e.Traces, trace), cmp.Or(node, name)

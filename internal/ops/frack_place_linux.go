@@ -88,17 +88,17 @@ func hostName() string {
 	return cmp.Or(name, "localhost")
 }
 
-// faultOptions finds a namespace by the name that --netns gives. In a lab that is a node's or a host's.
-func faultOptions(name string) (fracker.Options, error) {
+// faultOptions finds the namespace that --netns names. Inside a lab that is a node: a switch has no
+// namespace, and its ports are located one by one.
+func faultOptions(ctx context.Context, name string) fracker.Options {
 	if name == "" || !labctl.Inside() {
-		return fracker.Options{Namespace: name}, nil
+		return fracker.Options{Namespace: name}
 	}
-	ask := func(request labctl.Request) (labctl.Reply, error) { return labctl.Ask(context.Background(), request) }
-	if reply, err := ask(labctl.Request{Node: name}); err == nil {
-		return fracker.Options{Namespace: reply.Namespace}, nil
+	if reply, err := labctl.Ask(ctx, labctl.Request{Node: name}); err == nil {
+		return fracker.Options{Namespace: reply.Namespace}
 	}
 	return fracker.Options{Locate: func(port string, way network.Direction) (fracker.Site, error) {
-		reply, err := ask(labctl.Request{Node: name, Port: port, Way: way})
+		reply, err := labctl.Ask(ctx, labctl.Request{Node: name, Port: port, Way: way})
 		return fracker.Site{Namespace: reply.Namespace, Interface: reply.Interface, Way: reply.Way}, err
-	}}, nil
+	}}
 }

@@ -6,11 +6,13 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/med/med/internal/routing"
+	"github.com/med/med/network"
 )
 
 // tables turns the kernel's messages into updates. It holds what that takes: the names of links,
@@ -83,7 +85,7 @@ func (t *tables) changeLink(data []byte, op routing.Op) *routing.Link {
 		return nil
 	}
 	device, err := netlink.LinkDeserialize(nil, data)
-	if err != nil || device.Attrs().MTU == 0 {
+	if err != nil || device.Attrs().MTU == 0 || strings.HasPrefix(device.Attrs().Name, network.LanePrefix) {
 		return nil
 	}
 	l := describeLink(device)
