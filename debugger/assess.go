@@ -229,7 +229,14 @@ func (a *assessor) findDeadEnds(unplugged bdd.Set) {
 	if !a.HasEnd(sentOn) {
 		return
 	}
-	losing, misled, meant := a.losing(lost), a.Possibly(sentOn, nil), a.Sets.Minus(a.deliverable(), unplugged)
+	// A flood, or a tunnel that leaves the source, takes any packet, so it shows no intent to deliver this one.
+	meant := a.fromAnyStart(func(_ *forward.Vertex, exit *forward.Exit) bool {
+		return exit.Arrives() && !exit.Flooded && exit.Why != forward.TunnelEdge
+	})
+	if known := a.Sets.Minus(a.ForKnownHosts(), meant); known != bdd.Empty {
+		meant = a.Sets.Or(meant, a.Sets.And(known, a.deliverable()))
+	}
+	losing, misled, meant := a.losing(lost), a.Possibly(sentOn, nil), a.Sets.Minus(meant, unplugged)
 	all, some := a.atStarts(func(v *forward.Vertex) bdd.Set {
 		set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
 		if set != bdd.Empty {

@@ -138,7 +138,9 @@ func (c *checker) shrink(t trigger, f *finding, reviewed bdd.Set, symptoms []*sy
 // of their own. opened holds those that the same trigger has begun.
 func (c *checker) heir(t trigger, at site, headers bdd.Set, opened []*finding) *finding {
 	for _, f := range opened {
-		if f.Kind == at.kind && (!t.dump && !at.fixed() || at.doubted != "" && f.sites[0].doubted == at.doubted) {
+		first := f.sites[0]
+		alike := at.kind == KindUnknown && first.doubted == at.doubted && (at.doubted != "" || first.why == at.why && first.name == at.name)
+		if f.Kind == at.kind && (!t.dump && !at.fixed() || alike) {
 			return f
 		}
 	}

@@ -8,12 +8,16 @@ import (
 )
 
 // A truth table over six variables: bit i says whether the string i is in the set.
-const variables = 6
+// The variables straddle the end of a word, where runs must break.
+const (
+	variables = 6
+	first     = 60
+)
 
 func onesOf(str int) (ones []Var) {
 	for v := range variables {
 		if str>>(variables-1-v)&1 != 0 {
-			ones = append(ones, Var(v))
+			ones = append(ones, first+Var(v))
 		}
 	}
 	return ones
@@ -23,7 +27,7 @@ func fromTable(s *Space, table uint64) Set {
 	set := Empty
 	for str := range 1 << variables {
 		if table>>str&1 != 0 {
-			set = s.Or(set, s.Word(0, uint64(str)<<(64-variables), (1<<variables-1)<<(64-variables), Full))
+			set = s.Or(set, s.Word(first, uint64(str)<<(64-variables), (1<<variables-1)<<(64-variables), Full))
 		}
 	}
 	return set
@@ -44,8 +48,11 @@ func given(table uint64, v Var, value bool) (result uint64) {
 func TestOperationsAgreeWithTruthTables(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	s := NewSpace(MaxNodes)
-	for range 500 {
+	for range 3000 {
 		x, y := random.Uint64()&random.Uint64()&random.Uint64(), random.Uint64()&random.Uint64()
+		if random.IntN(2) == 0 {
+			x, y = x&random.Uint64()&random.Uint64(), ^(y & random.Uint64() & random.Uint64())
+		}
 		a, b := fromTable(s, x), fromTable(s, y)
 		from := Var(random.IntN(variables))
 		to := from + Var(random.IntN(variables-int(from))) + 1
@@ -62,10 +69,10 @@ func TestOperationsAgreeWithTruthTables(t *testing.T) {
 			"And":       {s.And(a, b), fromTable(s, x&y)},
 			"Or":        {s.Or(a, b), fromTable(s, x|y)},
 			"Minus":     {s.Minus(a, b), fromTable(s, x&^y)},
-			"Forget":    {s.Forget(a, from, to), fromTable(s, forgotten)},
-			"Sometimes": {s.Sometimes(a, from), fromTable(s, sometimes)},
-			"Always":    {s.Always(s.Not(a), from), fromTable(s, always)},
-			"Given":     {s.Given(a, from, true), fromTable(s, given(x, from, true))},
+			"Forget":    {s.Forget(a, first+from, first+to), fromTable(s, forgotten)},
+			"Sometimes": {s.Sometimes(a, first+from), fromTable(s, sometimes)},
+			"Always":    {s.Always(s.Not(a), first+from), fromTable(s, always)},
+			"Given":     {s.Given(a, first+from, true), fromTable(s, given(x, from, true))},
 			"Copier":    {other.Copier(s)(a), fromTable(other, x)},
 		} {
 			if pair[0] != pair[1] {
@@ -98,5 +105,25 @@ func TestAFullSpaceRefusesAndStaysUsable(t *testing.T) {
 	}
 	if s.Word(0, 5, 7, Full) != kept {
 		t.Error("an earlier set changed")
+	}
+}
+
+func TestUnionEqualsAddingCubesOneByOne(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	s := NewSpace(MaxNodes)
+	for range 2000 {
+		cubes, want := make([]Cube, random.IntN(12)), Empty
+		shared := random.Uint64()
+		for i := range cubes {
+			mask := ^uint64(0) << random.IntN(64)
+			if random.IntN(4) == 0 {
+				mask &= random.Uint64() | 0xffffffffffff0000
+			}
+			cubes[i] = Cube{(shared ^ random.Uint64()>>random.IntN(64)) & mask, mask}
+			want = s.Or(want, s.Word(64, cubes[i].Value, mask, Full))
+		}
+		if s.Union(64, cubes) != want {
+			t.Fatalf("wrong for %x", cubes)
+		}
 	}
 }

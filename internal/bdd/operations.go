@@ -18,16 +18,24 @@ const (
 // rest must test only variables after v.
 func (s *Space) Literal(v Var, value bool, rest Set) Set {
 	if value {
-		return s.Branch(v, Empty, rest)
+		return s.reduce(node{1, v, 1, rest, Empty})
 	}
-	return s.Branch(v, rest, Empty)
+	return s.reduce(node{0, v, 1, rest, Empty})
 }
+
+// Branch returns the set that is low where v is clear and high where it is set.
+// Both must test only variables after v.
+func (s *Space) Branch(v Var, low, high Set) Set { return s.reduce(node{1, v, 1, high, low}) }
 
 // Word is Literal for the masked bits of the 64 variables from first, most significant bit first.
 func (s *Space) Word(first Var, value, mask uint64, rest Set) Set {
-	for ; mask != 0; mask &= mask - 1 {
-		bit := bits.TrailingZeros64(mask)
-		rest = s.Literal(first+Var(63-bit), value>>bit&1 != 0, rest)
+	for mask != 0 {
+		shift := bits.TrailingZeros64(mask)
+		end := first + Var(64-shift)
+		length := min(Var(bits.TrailingZeros64(^(mask >> shift))), (end-1)%64+1)
+		ones := uint64(1)<<length - 1
+		rest = s.reduce(node{value >> shift & ones, end - length, length, rest, Empty})
+		mask &^= ones << shift
 	}
 	return rest
 }
@@ -74,86 +82,135 @@ func (s *Space) Minus(a, b Set) Set {
 // Not returns the complement.
 func (s *Space) Not(a Set) Set { return s.Minus(Full, a) }
 
-// align splits two sets at the first variable that either tests.
-func (s *Space) align(a, b Set) (x, y node) {
-	x, y = s.nodes[a], s.nodes[b]
-	if x.v < y.v {
-		y = node{x.v, b, b}
-	} else if y.v < x.v {
-		x = node{y.v, a, a}
+// A side is a node, less its first bits. It is made a Set only if an operation needs it.
+type side struct {
+	set  Set
+	past Var // how many bits are gone
+}
+
+// align splits two sets at the longest run that both treat as one test.
+func (s *Space) align(a, b Set) (test node, same, other [2]side) {
+	x, y := s.nodes[a], s.nodes[b]
+	rest := func(set Set, n node, bits Var) side {
+		if bits == n.bits {
+			return side{set: n.same}
+		}
+		return side{set, bits}
 	}
-	return x, y
+	if x.v < y.v {
+		length := min(x.bits, y.v-x.v)
+		return x.head(length, 0, 0), [2]side{rest(a, x, length), {set: b}}, [2]side{{set: x.other}, {set: b}}
+	}
+	if y.v < x.v {
+		length := min(y.bits, x.v-y.v)
+		return y.head(length, 0, 0), [2]side{{set: a}, rest(b, y, length)}, [2]side{{set: a}, {set: y.other}}
+	}
+	length := min(x.bits, y.bits)
+	length -= Var(bits.Len64(x.value>>(x.bits-length) ^ y.value>>(y.bits-length)))
+	if length == 0 {
+		return x.head(1, 0, 0), [2]side{rest(a, x, 1), {set: y.other}}, [2]side{{set: x.other}, rest(b, y, 1)}
+	}
+	return x.head(length, 0, 0), [2]side{rest(a, x, length), rest(b, y, length)}, [2]side{{set: x.other}, {set: y.other}}
+}
+
+func (s *Space) realise(x side) Set {
+	if x.past == 0 {
+		return x.set
+	}
+	return s.after(s.nodes[x.set], x.past)
+}
+
+func (s *Space) combine(op uint32, pair [2]side) Set {
+	a, b := pair[0], pair[1]
+	switch {
+	case op == opOr:
+		if a.set == Full || b.set == Full {
+			return Full
+		}
+		return s.Or(s.realise(a), s.realise(b))
+	case a.set == Empty:
+		return Empty
+	case op == opMinus:
+		if b.set == Full {
+			return Empty
+		}
+		return s.Minus(s.realise(a), s.realise(b))
+	case b.set == Empty:
+		return Empty
+	case op == opAnd:
+		return s.And(s.realise(a), s.realise(b))
+	case a.set == Full || b.set == Full || s.Meets(s.realise(a), s.realise(b)):
+		return Full
+	}
+	return Empty
 }
 
 func (s *Space) apply(op uint32, a, b Set) Set {
 	if known := s.recall(op, a, b); known.op == op && known.a == a && known.b == b {
 		return known.set
 	}
-	x, y := s.align(a, b)
-	n := node{v: x.v}
-	switch op {
-	case opAnd:
-		n.low, n.high = s.And(x.low, y.low), s.And(x.high, y.high)
-	case opOr:
-		n.low, n.high = s.Or(x.low, y.low), s.Or(x.high, y.high)
-	default:
-		n.low, n.high = s.Minus(x.low, y.low), s.Minus(x.high, y.high)
-	}
+	n, same, other := s.align(a, b)
+	n.other = s.combine(op, other)
 	var set Set
-	switch n {
-	case x:
-		set = a
-	case y:
-		set = b
-	default:
-		set = s.Branch(n.v, n.low, n.high)
+	if op == opMeets {
+		if set = n.other; set == Empty {
+			set = s.combine(op, same)
+		}
+	} else {
+		switch n.same = s.combine(op, same); n {
+		case s.nodes[a]:
+			set = a
+		case s.nodes[b]:
+			set = b
+		default:
+			set = s.reduce(n)
+		}
 	}
 	*s.recall(op, a, b) = result{op, a, b, set}
 	return set
 }
 
-// Meets reports whether a and b share a string. It makes no nodes.
+// Meets reports whether a and b share a string. It costs less than And.
 func (s *Space) Meets(a, b Set) bool {
 	if a == Empty || b == Empty {
 		return false
 	}
-	if a == Full || b == Full || a == b {
-		return true
+	return a == Full || b == Full || a == b || s.apply(opMeets, a, b) == Full
+}
+
+// below rebuilds a set down to the variable v, and has change give each part from there on.
+// The operation is remembered under op and with.
+func (s *Space) below(set Set, v Var, op uint32, with Set, change func(Set) Set) Set {
+	if set <= Full {
+		return set
 	}
-	if known := s.recall(opMeets, a, b); known.op == opMeets && known.a == a && known.b == b {
-		return known.set == Full
+	op |= uint32(v) << opBits
+	if known := s.recall(op, set, with); known.op == op && known.a == set && known.b == with {
+		return known.set
 	}
-	x, y := s.align(a, b)
-	answer := Empty
-	if s.Meets(x.low, y.low) || s.Meets(x.high, y.high) {
-		answer = Full
+	var changed Set
+	if n := s.nodes[set]; n.v >= v {
+		changed = change(set)
+	} else {
+		length := min(n.bits, v-n.v)
+		changed = s.reduce(n.head(length, s.below(s.after(n, length), v, op, with, change), s.below(n.other, v, op, with, change)))
 	}
-	*s.recall(opMeets, a, b) = result{opMeets, a, b, answer}
-	return answer == Full
+	*s.recall(op, set, with) = result{op, set, with, changed}
+	return changed
 }
 
 // Forget returns the strings that are in set for some value of the variables in [from, to).
 func (s *Space) Forget(set Set, from, to Var) Set {
-	n := s.nodes[set]
-	if n.v >= to {
-		return set
-	}
-	if n.v >= from && to == End {
-		return Full
-	}
-	op := uint32(from)<<opBits | opForget
-	if known := s.recall(op, set, Set(to)); known.op == op && known.a == set && known.b == Set(to) {
-		return known.set
-	}
-	low, high := s.Forget(n.low, from, to), s.Forget(n.high, from, to)
-	var forgotten Set
-	if n.v >= from {
-		forgotten = s.Or(low, high)
-	} else {
-		forgotten = s.Branch(n.v, low, high)
-	}
-	*s.recall(op, set, Set(to)) = result{op, set, Set(to), forgotten}
-	return forgotten
+	return s.below(set, from, opForget, Set(to), func(set Set) Set {
+		switch n := s.nodes[set]; {
+		case to == End:
+			return Full
+		case n.v >= to:
+			return set
+		default:
+			return s.Or(s.Forget(s.after(n, min(n.bits, to-n.v)), from, to), s.Forget(n.other, from, to))
+		}
+	})
 }
 
 // Sometimes returns the strings that are in set for some value of the variables from v on.
@@ -161,51 +218,34 @@ func (s *Space) Sometimes(set Set, v Var) Set { return s.Forget(set, v, End) }
 
 // Always returns the strings that are in set for every value of the variables from v on.
 func (s *Space) Always(set Set, v Var) Set {
-	if set <= Full {
-		return set
-	}
-	n := s.nodes[set]
-	if n.v >= v {
-		return Empty
-	}
-	op := uint32(v)<<opBits | opAlways
-	if known := s.recall(op, set, 0); known.op == op && known.a == set {
-		return known.set
-	}
-	always := s.Branch(n.v, s.Always(n.low, v), s.Always(n.high, v))
-	*s.recall(op, set, 0) = result{op, set, 0, always}
-	return always
+	return s.below(set, v, opAlways, Empty, func(Set) Set { return Empty })
 }
 
 // Given returns what set is when v has the given value.
 func (s *Space) Given(set Set, v Var, value bool) Set {
-	n := s.nodes[set]
-	side, branch := Empty, n.low
+	with := Empty
 	if value {
-		side, branch = Full, n.high
+		with = Full
 	}
-	if n.v > v {
-		return set
-	}
-	if n.v == v {
-		return branch
-	}
-	op := uint32(v)<<opBits | opGiven
-	if known := s.recall(op, set, side); known.op == op && known.a == set && known.b == side {
-		return known.set
-	}
-	given := s.Branch(n.v, s.Given(n.low, v, value), s.Given(n.high, v, value))
-	*s.recall(op, set, side) = result{op, set, side, given}
-	return given
+	return s.below(set, v, opGiven, with, func(set Set) Set {
+		if s.nodes[set].v > v {
+			return set
+		}
+		_, low, high := s.Split(set)
+		if value {
+			return high
+		}
+		return low
+	})
 }
 
 // Least returns the variables that are set in the least string of set, which must not be Empty.
 func (s *Space) Least(set Set) []Var {
 	var ones []Var
 	for set > Full {
-		n := s.nodes[set]
-		if set = n.low; set == Empty {
-			ones, set = append(ones, n.v), n.high
+		v, low, high := s.Split(set)
+		if set = low; set == Empty {
+			ones, set = append(ones, v), high
 		}
 	}
 	return ones
@@ -215,12 +255,14 @@ func (s *Space) Least(set Set) []Var {
 // They must be in rising order.
 func (s *Space) Holds(set Set, ones []Var) bool {
 	for set > Full {
-		n := s.nodes[set]
-		for len(ones) > 0 && ones[0] < n.v {
-			ones = ones[1:]
+		n, value := s.nodes[set], uint64(0)
+		for ; len(ones) > 0 && ones[0] < n.v+n.bits; ones = ones[1:] {
+			if ones[0] >= n.v {
+				value |= 1 << (n.v + n.bits - 1 - ones[0])
+			}
 		}
-		if set = n.low; len(ones) > 0 && ones[0] == n.v {
-			set = n.high
+		if set = n.other; value == n.value {
+			set = n.same
 		}
 	}
 	return set == Full

@@ -1,6 +1,8 @@
 // Package bdd holds sets of bit strings as reduced ordered binary decision diagrams.
 //
-// Variables are numbered, and lower numbers are tested first. Nodes are never freed one by one:
+// Variables are numbered, and lower numbers are tested first. As in a Patricia trie, one node stands
+// for a run of tests that all fail to the same place, so an address costs one node and not one for
+// each bit. Nodes are never freed one by one:
 // to drop the garbage, [Space.Copier] moves the sets that matter into a new Space.
 package bdd
 
@@ -25,7 +27,7 @@ type Var uint32
 // End lies past every variable.
 const End Var = math.MaxUint32
 
-// MaxNodes is the size at which a Space gives up. It then takes about 600 MiB.
+// MaxNodes is the size at which a Space gives up. It then takes about 700 MiB.
 const MaxNodes = 1 << 24
 
 // ErrTooLarge is what an operation panics with when its Space is full. See [Guard].
@@ -39,9 +41,12 @@ type Space struct {
 	limit  int
 }
 
+// A node compares the variables from v with the lowest bits of value, and leads to same or other.
+// A run stays within 64 aligned variables, and is as long as it can be. A run of one has the value 1.
 type node struct {
-	v         Var
-	low, high Set
+	value       uint64
+	v, bits     Var
+	same, other Set
 }
 
 // A result remembers one operation until another takes its slot.
@@ -54,7 +59,7 @@ type result struct {
 // NewSpace returns a Space of at most limit nodes.
 func NewSpace(limit int) *Space {
 	return &Space{
-		nodes:  []node{{End, Empty, Empty}, {End, Full, Full}},
+		nodes:  []node{{v: End}, {v: End, same: Full, other: Full}},
 		unique: make([]Set, 64),
 		memo:   make([]result, 32),
 		limit:  limit,
@@ -85,13 +90,63 @@ func (s *Space) Reset() {
 	clear(s.memo)
 }
 
-// Branch returns the set that is low where v is clear and high where it is set.
-// Both must test only variables after v.
-func (s *Space) Branch(v Var, low, high Set) Set {
-	if low == high {
-		return low
+// flipped returns a run of one as a comparison with 0.
+func (n node) flipped() node { return node{n.value ^ 1, n.v, 1, n.other, n.same} }
+
+// reduce returns the set of any node whose successors test only later variables.
+func (s *Space) reduce(n node) Set {
+	if n.same == n.other {
+		return n.same
 	}
-	n := node{v, low, high}
+	next := n.v + n.bits
+	if next%64 == 0 {
+		return s.intern(n)
+	}
+	if rest, ok := s.continuing(n.same, next, n.other); ok {
+		return s.intern(node{n.value<<rest.bits | rest.value, n.v, n.bits + rest.bits, rest.same, n.other})
+	}
+	if rest, ok := s.continuing(n.other, next, n.same); ok {
+		// The last bit belongs to the run that its mismatch leads to.
+		last := s.intern(node{(^n.value&1)<<rest.bits | rest.value, next - 1, rest.bits + 1, rest.same, n.same})
+		if n.bits == 1 {
+			return last
+		}
+		return s.intern(node{n.value >> 1, n.v, n.bits - 1, last, n.other})
+	}
+	return s.intern(n)
+}
+
+// continuing returns set as a run that starts at v and fails to other, if it is one.
+func (s *Space) continuing(set Set, v Var, other Set) (node, bool) {
+	n := s.nodes[set]
+	if n.v != v {
+		return n, false
+	}
+	if n.bits == 1 && n.same == other {
+		return n.flipped(), true
+	}
+	return n, n.other == other
+}
+
+// after returns what a node is once its first bits have compared equal.
+func (s *Space) after(n node, bits Var) Set {
+	if bits == n.bits {
+		return n.same
+	}
+	left := n.bits - bits
+	return s.intern(node{n.value & (1<<left - 1), n.v + bits, left, n.same, n.other})
+}
+
+// head returns a node's first bits, leading to same and other.
+func (n node) head(bits Var, same, other Set) node {
+	return node{n.value >> (n.bits - bits), n.v, bits, same, other}
+}
+
+// intern returns the one Set of a reduced node.
+func (s *Space) intern(n node) Set {
+	if n.bits == 1 && n.value == 0 {
+		n = n.flipped()
+	}
 	slot := s.slot(n)
 	if *slot != Empty {
 		return *slot
@@ -111,7 +166,7 @@ func (s *Space) Branch(v Var, low, high Set) Set {
 // slot returns where n is filed, or where it would be.
 func (s *Space) slot(n node) *Set {
 	mask := uint32(len(s.unique) - 1)
-	for i := hash(uint32(n.v), n.low, n.high); ; i++ {
+	for i := hash(n.value*0x9e3779b97f4a7c15>>20+uint64(n.v<<6+n.bits), n.same, n.other); ; i++ {
 		if slot := &s.unique[i&mask]; *slot == Empty || s.nodes[*slot] == n {
 			return slot
 		}
@@ -126,18 +181,25 @@ func (s *Space) grow() {
 	s.memo = make([]result, min(len(s.unique)/2, 1<<21))
 }
 
-func hash(op uint32, a, b Set) uint32 {
-	return uint32(((uint64(a)<<32 | uint64(b)) + uint64(op)*0xc2b2ae3d27d4eb4f) * 0x9e3779b97f4a7c15 >> 32)
+func hash(salt uint64, a, b Set) uint32 {
+	return uint32(((uint64(a)<<32 | uint64(b)) + salt*0xc2b2ae3d27d4eb4f) * 0x9e3779b97f4a7c15 >> 32)
 }
 
 func (s *Space) recall(op uint32, a, b Set) *result {
-	return &s.memo[hash(op, a, b)&uint32(len(s.memo)-1)]
+	return &s.memo[hash(uint64(op), a, b)&uint32(len(s.memo)-1)]
 }
 
 // Split returns the first variable that set tests, and what set is when that is clear and set.
 func (s *Space) Split(set Set) (v Var, low, high Set) {
 	n := s.nodes[set]
-	return n.v, n.low, n.high
+	if set <= Full {
+		return End, set, set
+	}
+	low, high = n.other, s.after(n, 1)
+	if n.value>>(n.bits-1) == 0 {
+		low, high = high, low
+	}
+	return n.v, low, high
 }
 
 // Copier returns a function that gives the Set of s for a Set of from.
@@ -148,7 +210,8 @@ func (s *Space) Copier(from *Space) func(Set) Set {
 		copied, ok := copies[set]
 		if !ok {
 			n := from.nodes[set]
-			copied = s.Branch(n.v, carry(n.low), carry(n.high))
+			n.same, n.other = carry(n.same), carry(n.other)
+			copied = s.intern(n)
 			copies[set] = copied
 		}
 		return copied

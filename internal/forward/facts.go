@@ -261,4 +261,3 @@ func (f *Facts) Scope(m flow.Match, from *model.Node) flow.Match {
 	}
 	return scope
 }
-

@@ -85,6 +85,14 @@ func (r *run) forHosts(packet *shape, by address) bdd.Set {
 	return set
 }
 
+// ForKnownHosts returns the packets of the graph's scope that enter with a known host's address.
+func (g *Graph) ForKnownHosts() bdd.Set {
+	if g.entering[0] == nil {
+		return bdd.Empty
+	}
+	return g.Sets.Or(g.run.forHosts(g.entering[0], byIP), g.run.forHosts(g.entering[0], byMAC))
+}
+
 type hostMemo struct {
 	known  bool
 	packet shape

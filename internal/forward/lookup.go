@@ -112,28 +112,36 @@ func (r *run) lookup(table *model.Table, key *shape, rest bdd.Set, conjunctions 
 
 // claim appends the claims of rules of one priority, and returns those that are clauses instead.
 func (r *run) claim(rules []*model.Rule, key *shape, rest bdd.Set) (clauses []*model.Rule) {
-	first := len(r.claims)
-	for _, rule := range rules {
-		if isClause(rule) {
-			clauses = append(clauses, rule)
-			continue
+	for len(rules) > 0 {
+		n, by := 1, addressIn(rules[0].Match)
+		for ; n < len(rules) && r.alike(rules[0], rules[n]); n++ {
+			by |= addressIn(rules[n].Match)
 		}
-		c := claim{rule: rule, set: r.meetingRule(rule, key), by: addressIn(rule.Match)}
-		if last := len(r.claims) - 1; last >= first && r.alike(r.claims[last].rule, rule) {
-			r.claims[last].set = r.Sets.Or(r.claims[last].set, c.set)
-			r.claims[last].by |= c.by
-		} else {
-			r.claims = append(r.claims, c)
+		if isClause(rules[0]) {
+			clauses = append(clauses, rules[:n]...)
+		} else if set := r.Sets.And(r.meetingRules(rules[:n], key), rest); set != bdd.Empty {
+			r.claims = append(r.claims, claim{rule: rules[0], set: set, by: by})
 		}
+		rules = rules[n:]
 	}
-	kept := r.claims[:first]
-	for _, c := range r.claims[first:] {
-		if c.set = r.Sets.And(c.set, rest); c.set != bdd.Empty {
-			kept = append(kept, c)
-		}
-	}
-	r.claims = kept
 	return clauses
+}
+
+// meetingRules returns the packets that meet any of the rules, which the classifier has found for
+// key. Most tables are many prefixes of one field, and those are joined at once.
+func (r *run) meetingRules(rules []*model.Rule, key *shape) bdd.Set {
+	set, word := bdd.Empty, -1
+	r.cubes = r.cubes[:0]
+	for _, rule := range rules {
+		terms := rule.Match.Terms
+		if len(terms) == 1 && rule.Uncertain == "" && len(key.moves) == 0 && (word < 0 || word == terms[0].Word) {
+			word = terms[0].Word
+			r.cubes = append(r.cubes, bdd.Cube{Value: terms[0].Value & key.free[word], Mask: terms[0].Mask & key.free[word]})
+		} else {
+			set = r.Sets.Or(set, r.meetingRule(rule, key))
+		}
+	}
+	return r.Sets.Or(set, r.Sets.Union(bdd.Var(64*word), r.cubes))
 }
 
 // alike reports whether one rule can stand for the other. A trace tells uncertain rules apart.

@@ -33,15 +33,23 @@ func (r *run) output(t *thread, port uint32, at frame) {
 			r.send(t, back, false)
 		}
 	case flow.PortNormal:
+		defer r.markFlooded(len(r.exits))
 		r.normal(t)
 		return
 	case flow.PortFlood, flow.PortAll:
+		defer r.markFlooded(len(r.exits))
 		r.flood(t, port == flow.PortAll)
 	case flow.PortAny, flow.PortUnset:
 	default:
 		r.send(t, port, true)
 	}
 	r.keep(t)
+}
+
+func (r *run) markFlooded(first int) {
+	for _, x := range r.exits[first:] {
+		x.Flooded = true
+	}
 }
 
 func (r *run) toController(t *thread, end End) {

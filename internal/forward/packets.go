@@ -158,24 +158,3 @@ func listPrefixes(sets *bdd.Space, addresses bdd.Set, first bdd.Var, family neti
 	walk(addresses, 0)
 	return prefixes, len(prefixes) <= MaxPrefixes
 }
-
-// Common returns the smallest match that holds every header of a set, which must not be Empty.
-func Common(sets *bdd.Space, set bdd.Set) (m flow.Match) {
-	value := headerOf(sets.Least(set))
-	var fixed flow.Header
-	for v := range FirstWorld {
-		bit := uint64(1) << (63 - v%64)
-		if next, _, _ := sets.Split(set); next == v {
-			if _, low, high := sets.Split(set); low == bdd.Empty || high == bdd.Empty {
-				fixed[v/64] |= bit
-			}
-			set = sets.Forget(set, v, v+1)
-		}
-	}
-	for word, mask := range fixed {
-		if mask != 0 {
-			m.Terms = append(m.Terms, flow.Term{Word: word, Value: value[word] & mask, Mask: mask})
-		}
-	}
-	return m
-}

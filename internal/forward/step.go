@@ -35,6 +35,8 @@ type Exit struct {
 	When, May bdd.Set
 	// Out is the port that the packet left by, or flow.PortAny.
 	Out uint32
+	// Flooded says that the switch sent it to every port, for want of knowing better.
+	Flooded bool
 
 	next  place // its packet is set for an exit that ends too, where that is of use
 	by    address
@@ -104,6 +106,7 @@ type run struct {
 
 	threads   []*thread // a stack, on which each action leaves the threads that go on
 	rules     []*model.Rule
+	cubes     []bdd.Cube
 	claims    []claim
 	matches   []*flow.Match
 	hostMemo  [byMAC + 1]hostMemo
