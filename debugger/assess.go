@@ -223,29 +223,44 @@ func (a *assessor) fromAnyStart(goal forward.Goal) bdd.Set {
 // findDeadEnds reports the packets that are sent on and then lost, although they are delivered when
 // they enter elsewhere. Only a settled network is expected to have none.
 func (a *assessor) findDeadEnds(unplugged bdd.Set) {
-	sentOn := func(v *forward.Vertex, exit *forward.Exit) bool {
-		return exit.Lost() && (v.Afar || exit.Why == forward.DeadPort || exit.Why == forward.MissingPort)
+	var losing forward.Answer
+	for _, steering := range [...]forward.Steering{forward.ByRule, forward.ByMAC, forward.ByDefault} {
+		sentOn := func(v *forward.Vertex, exit *forward.Exit) bool {
+			return exit.Lost() && (exit.Steering == steering || exit.Steering == forward.ByFlood && steering == forward.ByRule) &&
+				(v.Afar || exit.Why == forward.DeadPort || exit.Why == forward.MissingPort)
+		}
+		if !a.HasEnd(sentOn) {
+			continue
+		}
+		if losing == nil {
+			losing = a.losing(lost)
+		}
+		misled, meant := a.Possibly(sentOn, nil), a.Sets.Minus(a.meantFor(steering), unplugged)
+		all, some := a.atStarts(func(v *forward.Vertex) bdd.Set {
+			set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
+			// From here on they are expected, so that the finding lasts until they are delivered.
+			a.lapsed.put(v.At(), a.Sets.Or(a.lapsed[v.At()], a.Sets.Sometimes(set, forward.FirstWorld)))
+			return set
+		})
+		if some {
+			a.reportEnds(KindBlackhole, all, sentOn)
+		}
 	}
-	if !a.HasEnd(sentOn) {
-		return
-	}
-	// A flood, or a tunnel that leaves the source, takes any packet, so it shows no intent to deliver this one.
+}
+
+// meantFor returns the packets whose delivery somewhere shows that it is wrong to lose them under
+// some steering. A flood, a default route and a tunnel out of the source take any packet, so they
+// show little, and a route says nothing of a frame that is steered by its MAC address.
+func (a *assessor) meantFor(lost forward.Steering) bdd.Set {
 	meant := a.fromAnyStart(func(_ *forward.Vertex, exit *forward.Exit) bool {
-		return exit.Arrives() && !exit.Flooded && exit.Why != forward.TunnelEdge
+		telling := exit.Steering == lost || exit.Steering < forward.ByDefault && lost != forward.ByMAC
+		return telling && exit.Arrives() && exit.Why != forward.TunnelEdge
 	})
 	if known := a.Sets.Minus(a.ForKnownHosts(), meant); known != bdd.Empty {
-		meant = a.Sets.Or(meant, a.Sets.And(known, a.deliverable()))
+		flooded := a.fromAnyStart(func(_ *forward.Vertex, exit *forward.Exit) bool {
+			return exit.Arrives() && exit.Steering == forward.ByFlood
+		})
+		meant = a.Sets.Or(meant, a.Sets.And(known, flooded))
 	}
-	losing, misled, meant := a.losing(lost), a.Possibly(sentOn, nil), a.Sets.Minus(meant, unplugged)
-	all, some := a.atStarts(func(v *forward.Vertex) bdd.Set {
-		set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
-		if set != bdd.Empty {
-			// From here on they are expected, so that the finding lasts until they are delivered.
-			a.lapsed[v.At()] = a.Sets.Or(a.lapsed[v.At()], a.Sets.Sometimes(set, forward.FirstWorld))
-		}
-		return set
-	})
-	if some {
-		a.reportEnds(KindBlackhole, all, sentOn)
-	}
+	return meant
 }

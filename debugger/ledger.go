@@ -66,6 +66,9 @@ func (c *checker) reconcile(t trigger, reviewed bdd.Set, found *assessment, cove
 		if !c.wants(s.kind) || s.doubted != "" && !c.wants(s.doubted) {
 			continue
 		}
+		if c.hingesOnNAT(s) {
+			continue
+		}
 		fresh := maps.Clone(s.packets)
 		for _, f := range touched {
 			if f.claims(s.site) {

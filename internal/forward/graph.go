@@ -289,7 +289,7 @@ func (r *run) joinExits() []*Exit {
 	seen := make(map[Exit]*Exit, len(r.exits))
 	kept := r.exits[:0]
 	for _, x := range r.exits {
-		key := Exit{End: x.End, Out: x.Out, Flooded: x.Flooded, next: x.next, by: x.by, notFrom: x.notFrom}
+		key := Exit{End: x.End, Out: x.Out, Steering: x.Steering, next: x.next, by: x.by, notFrom: x.notFrom}
 		if twin := seen[key]; twin != nil {
 			twin.When, twin.May, twin.alone = r.Sets.Or(twin.When, x.When), r.Sets.Or(twin.May, x.May), r.Sets.Or(twin.alone, x.alone)
 		} else {

@@ -48,7 +48,7 @@ func (r *run) output(t *thread, port uint32, at frame) {
 
 func (r *run) markFlooded(first int) {
 	for _, x := range r.exits[first:] {
-		x.Flooded = true
+		x.Steering = ByFlood
 	}
 }
 

@@ -257,7 +257,9 @@ func (r *run) routeBy(t *thread, l lookup, rule *routing.Rule, id uint32) *threa
 		suppressed := route.Dst.Bits() < rule.MinPrefix && (l.ipv6 || !refuses(kind))
 		if kind == routing.Throw || suppressed {
 			undecided = r.Sets.Or(undecided, set)
-		} else if i := slices.IndexFunc(effects, func(e routed) bool { return e.kind == kind && slices.Equal(e.hops, hops) }); i >= 0 {
+		} else if i := slices.IndexFunc(effects, func(e routed) bool {
+			return e.kind == kind && route.Dst.Bits() > 0 && slices.Equal(e.hops, hops)
+		}); i >= 0 {
 			effects[i].set = r.Sets.Or(effects[i].set, set)
 		} else {
 			effects = append(effects, routed{route, kind, hops, set})
@@ -265,6 +267,7 @@ func (r *run) routeBy(t *thread, l lookup, rule *routing.Rule, id uint32) *threa
 	}
 	for _, effect := range effects {
 		u := r.fork(t, effect.set)
+		u.byDefault = effect.route.Dst.Bits() == 0
 		if r.concrete {
 			if usual := rule.Priority == 0 || id == routing.TableMain && rule.Priority == 32766; !usual {
 				r.remark(u, "by the rule %s", iproute.FormatRule(*rule))

@@ -34,9 +34,8 @@ type Exit struct {
 	// When holds the packets and choices that take this exit, and May the packets for some choice.
 	When, May bdd.Set
 	// Out is the port that the packet left by, or flow.PortAny.
-	Out uint32
-	// Flooded says that the switch sent it to every port, for want of knowing better.
-	Flooded bool
+	Out      uint32
+	Steering Steering
 
 	next  place // its packet is set for an exit that ends too, where that is of use
 	by    address
@@ -47,6 +46,17 @@ type Exit struct {
 	notFrom uint32
 	alone   bdd.Set
 }
+
+// Steering is what a node went by when it chose an exit.
+type Steering uint8
+
+// The kinds of steering.
+const (
+	ByRule    Steering = iota // any rule or route but these:
+	ByMAC                     // rules for a MAC address and no IP address
+	ByDefault                 // a default route, or the want of any
+	ByFlood                   // nothing: the switch sent it to every port
+)
 
 // Values of Exit.notFrom besides a port.
 const (
@@ -159,6 +169,11 @@ func (r *run) step(at place, actions []flow.Action, trail *list[Use]) {
 // exit records that t's packets take x.
 func (r *run) exit(t *thread, x Exit) *Exit {
 	x.When, x.trail, x.by = t.set, t.trail, t.by
+	if t.by == byMAC {
+		x.Steering = ByMAC
+	} else if t.byDefault || x.Why == NoRoute {
+		x.Steering = ByDefault
+	}
 	if x.notFrom == 0 {
 		x.notFrom = fromAnyPort
 	}
@@ -218,7 +233,7 @@ func (r *run) appendFrom(exits []*Exit, x *Exit, at place) []*Exit {
 			exits = append(exits, r.keepExit(&Exit{
 				End:  End{Why: Hairpin, Number: x.Out, Excused: excused || x.next.packet.guessed},
 				When: when, May: r.Sets.Sometimes(when, firstChoice),
-				Out: flow.PortAny, next: place{packet: x.next.packet}, trail: x.trail,
+				Out: flow.PortAny, Steering: x.Steering, next: place{packet: x.next.packet}, trail: x.trail,
 			}))
 		}
 	}

@@ -31,6 +31,7 @@ type course struct {
 	// halted skips the rest of the current action list, and exited that of every list.
 	halted, exited bool
 	inPortWritten  bool
+	byDefault      bool
 }
 
 // keep passes t on to the next action.
