@@ -115,6 +115,9 @@ func (s *Scenario) readValue(into Values, key string, node *yaml.Node) error {
 	if node.Kind == yaml.SequenceNode {
 		items = node.Content
 	}
+	if len(items) == 0 { // an empty aim would widen the fault to everything
+		return mistake(node, "%s has no value", key)
+	}
 	value := Value{File: s.file, Line: node.Line}
 	for _, item := range items {
 		if item = resolve(item); item.Kind != yaml.ScalarNode {

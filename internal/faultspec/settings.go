@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -196,7 +197,8 @@ func between[T float64 | uint64 | network.Duration](first, last T, part float64)
 	if part == 1 || first == last {
 		return last
 	}
-	return T(float64(first) + part*(float64(last)-float64(first)))
+	const digits = 1e9 // so that a stage is 35%, and not a hair above it
+	return T(math.Round((float64(first)+part*(float64(last)-float64(first)))*digits) / digits)
 }
 
 // fault fills in what follows from the other settings.

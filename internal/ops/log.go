@@ -235,7 +235,7 @@ func DescribeEvent(e *traces.Event) string {
 	case traces.Sample:
 		return describePayload(e, describeSample)
 	case traces.Fault:
-		return describePayload(e, func(f network.Fault) []string { return []string{f.ID, string(f.State), f.String(), f.Reason} })
+		return describePayload(e, func(f network.Fault) []string { return []string{strings.TrimPrefix(f.News(), "fault ")} })
 	}
 	return fmt.Sprintf("%d bytes of kind %d, from a newer release", len(e.Data), e.Kind)
 }
