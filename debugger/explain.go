@@ -23,7 +23,7 @@ func (c *checker) begin(t trigger, s *symptom, fresh traffic) *finding {
 	f.witness = forward.SetOf(c.engine.Sets, exactly(&p.header))
 	f.Finding = Finding{
 		Kind: s.kind, From: t.at.Time,
-		Witness: Witness{p.at.Node.Name, p.text(), t.at.Time.UTC().Format(time.RFC3339Nano)},
+		Witness: Witness{Node: p.at.Node.Name, Packet: p.text(), At: t.at.Time.UTC().Format(time.RFC3339Nano)},
 	}
 	var guilty []use
 	f.Reason, guilty = c.explain(s.site, &shown[0], paths)

@@ -58,6 +58,8 @@ type Finding struct {
 	Cause   Cause      `json:"cause"`
 	// Folded counts the further causes, each within a second of the last, that this finding stands for.
 	Folded int `json:"folded,omitempty"`
+	// Race is nil unless the finding is one of [Races] or [Change.Races].
+	*Race
 }
 
 // A NodeRule is a rule with the node that holds it.
@@ -73,6 +75,9 @@ type Witness struct {
 	// At is a time in RFC 3339. Where a later event of the same instant changes the packet's fate,
 	// it is "@" and an event's id. [replay.Recording.ParseTime] reads both.
 	At string `json:"at"`
+	// Order, if not empty, says which messages or lines have applied. [InOrder] reads it, or for
+	// the finding of a change, [Change.State].
+	Order string `json:"order,omitempty"`
 }
 
 // A Cause is the event that began something, or for an expiry the one that set the timeout.

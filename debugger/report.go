@@ -43,7 +43,7 @@ func (c *checker) report(findings []*finding, start time.Time) Report {
 		report.Findings = append(report.Findings, Finding{
 			Kind: KindUnknown, From: start, Nodes: alone, Destinations: []netip.Prefix{}, Rules: []NodeRule{},
 			Reason:  "no link is known at these nodes, so no packet was followed from one to another; give the links with --topology",
-			Witness: Witness{alone[0], "ip", start.UTC().Format(time.RFC3339Nano)},
+			Witness: Witness{Node: alone[0], Packet: "ip", At: start.UTC().Format(time.RFC3339Nano)},
 			Cause:   Cause{Node: alone[0], Text: "the source shows no links; give --topology"},
 		})
 	} else if len(alone) > 0 {

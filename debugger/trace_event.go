@@ -32,7 +32,7 @@ func TraceEvent(ctx context.Context, recording *replay.Recording, id uint64) (Wi
 	if err != nil {
 		return Witness{}, Paths{}, fmt.Errorf("event %d (%s): %w", id, playback.KindOf(&event), err)
 	}
-	return Witness{p.at.Node.Name, p.text(), fmt.Sprint("@", id)}, p.trace(forward.NewEngine(forward.NewFacts(player.Network)), player.Faults()), nil
+	return Witness{Node: p.at.Node.Name, Packet: p.text(), At: fmt.Sprint("@", id)}, p.trace(forward.NewEngine(forward.NewFacts(player.Network)), player.Faults()), nil
 }
 
 // probeOf returns the packet that an event carries.

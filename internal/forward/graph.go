@@ -15,6 +15,8 @@ type Graph struct {
 	// Starts holds the vertex of each start.
 	Starts   []*Vertex
 	Vertices []*Vertex // each at its Index
+	// Versions, if not nil, makes the graph one of several states of the network.
+	Versions Versions
 
 	places   map[vertexKey]*Vertex
 	steps    map[stepKey]stepResult
@@ -74,6 +76,7 @@ type stepKey struct {
 	node   *model.Node
 	packet *shape
 	own    bool
+	when   bdd.Set // the version of the node
 }
 
 type stepResult struct {
@@ -244,16 +247,11 @@ func (g *Graph) successor(from *Vertex, at place) *Vertex {
 
 // expand gives a vertex its edges.
 func (g *Graph) expand(v *Vertex) {
-	r := &g.run
 	g.scratch = g.scratch[:0]
-	if end, ok := refused(v.place); ok && v.actions == nil {
-		g.scratch = append(g.scratch, g.keepExit(&Exit{End: end, When: bdd.Full, May: bdd.Full, Out: flow.PortAny}))
+	if g.Versions == nil {
+		g.gather(v, bdd.Full)
 	} else {
-		result := g.stepOf(v)
-		v.ties = result.ties
-		for _, x := range result.exits {
-			g.scratch = r.appendFrom(g.scratch, x, v.place)
-		}
+		g.gatherVersions(v)
 	}
 	first := len(g.edges)
 	for _, x := range g.scratch {
@@ -262,9 +260,22 @@ func (g *Graph) expand(v *Vertex) {
 	v.Edges = g.edges[first:len(g.edges):len(g.edges)]
 }
 
-func (g *Graph) stepOf(v *Vertex) stepResult {
+// gather appends a vertex's exits to g.scratch.
+func (g *Graph) gather(v *Vertex, version bdd.Set) {
+	if end, ok := refused(v.place); ok && v.actions == nil {
+		g.scratch = append(g.scratch, g.keepExit(&Exit{End: end, When: bdd.Full, May: bdd.Full, Out: flow.PortAny}))
+		return
+	}
+	result := g.stepOf(v, version)
+	v.ties = result.ties
+	for _, x := range result.exits {
+		g.scratch = g.run.appendFrom(g.scratch, x, v.place)
+	}
+}
+
+func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
 	r := &g.run
-	key := stepKey{v.node, v.packet, v.node.Router != nil && v.port == OwnPackets}
+	key := stepKey{v.node, v.packet, v.node.Router != nil && v.port == OwnPackets, version}
 	sharable := !v.resume.active && v.actions == nil && (v.node.Router == nil || !switched(v.node, v.port))
 	if sharable {
 		if result, ok := g.steps[key]; ok {

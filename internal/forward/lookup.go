@@ -156,7 +156,7 @@ func (r *run) meetingRule(rule *model.Rule, key *shape) bdd.Set {
 		if r.concrete {
 			r.assume(r.at.node, RuleInDoubt, rule.Uncertain)
 		}
-		set = r.Sets.And(set, r.Sets.Literal(variable(&r.doubts, FirstWorld, rule), false, bdd.Full))
+		set = r.Sets.And(set, r.Sets.Literal(variable(&r.doubts, FirstDoubt, rule), false, bdd.Full))
 	}
 	return set
 }
