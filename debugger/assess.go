@@ -210,10 +210,10 @@ func (a *assessor) findLapses(before past) {
 }
 
 // deliverable returns the packets that can arrive from some entry.
-func (a *assessor) deliverable() bdd.Set { return a.fromAnyStart(forward.Arrival) }
+func (a *assessor) deliverable() bdd.Set { return a.fromAnyStart(forward.Arrival, nil) }
 
-func (a *assessor) fromAnyStart(goal forward.Goal) bdd.Set {
-	reaching, all := a.Possibly(goal, nil), bdd.Empty
+func (a *assessor) fromAnyStart(goal forward.Goal, avoid func(*forward.Vertex) bool) bdd.Set {
+	reaching, all := a.Possibly(goal, avoid), bdd.Empty
 	for _, v := range a.Starts {
 		all = a.Sets.Or(all, reaching[v.Index])
 	}
@@ -224,7 +224,7 @@ func (a *assessor) fromAnyStart(goal forward.Goal) bdd.Set {
 // they enter elsewhere. Only a settled network is expected to have none.
 func (a *assessor) findDeadEnds(unplugged bdd.Set) {
 	var losing forward.Answer
-	for _, steering := range [...]forward.Steering{forward.ByRule, forward.ByMAC, forward.ByDefault} {
+	for _, steering := range [...]forward.Steering{forward.ByRule, forward.ByIP, forward.ByMAC, forward.ByDefault} {
 		sentOn := func(v *forward.Vertex, exit *forward.Exit) bool {
 			return exit.Lost() && (exit.Steering == steering || exit.Steering == forward.ByFlood && steering == forward.ByRule) &&
 				(v.Afar || exit.Why == forward.DeadPort || exit.Why == forward.MissingPort)
@@ -250,16 +250,21 @@ func (a *assessor) findDeadEnds(unplugged bdd.Set) {
 
 // meantFor returns the packets whose delivery somewhere shows that it is wrong to lose them under
 // some steering. A flood, a default route and a tunnel out of the source take any packet, so they
-// show little, and a route says nothing of a frame that is steered by its MAC address.
+// show little. Rules for one kind of address take any of the other kind.
 func (a *assessor) meantFor(lost forward.Steering) bdd.Set {
+	telling := map[forward.Steering][]forward.Steering{
+		forward.ByRule:    {forward.ByRule, forward.ByIP, forward.ByMAC},
+		forward.ByIP:      {forward.ByRule, forward.ByIP},
+		forward.ByMAC:     {forward.ByRule, forward.ByMAC},
+		forward.ByDefault: {forward.ByRule, forward.ByIP, forward.ByDefault},
+	}[lost]
 	meant := a.fromAnyStart(func(_ *forward.Vertex, exit *forward.Exit) bool {
-		telling := exit.Steering == lost || exit.Steering < forward.ByDefault && lost != forward.ByMAC
-		return telling && exit.Arrives() && exit.Why != forward.TunnelEdge
-	})
+		return exit.Arrives() && exit.Why != forward.TunnelEdge && slices.Contains(telling, exit.Steering)
+	}, func(v *forward.Vertex) bool { return lost == forward.ByMAC && v.At().Node.Router != nil })
 	if known := a.Sets.Minus(a.ForKnownHosts(), meant); known != bdd.Empty {
 		flooded := a.fromAnyStart(func(_ *forward.Vertex, exit *forward.Exit) bool {
 			return exit.Arrives() && exit.Steering == forward.ByFlood
-		})
+		}, nil)
 		meant = a.Sets.Or(meant, a.Sets.And(known, flooded))
 	}
 	return meant

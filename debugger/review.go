@@ -154,7 +154,7 @@ func (c *checker) deliveredBefore(ctx context.Context, t trigger, scopes []flow.
 			s.lapsed.put(v.At(), s.settled(sure[v.Index]))
 		}
 		if withdrawal != nil {
-			s.retired = s.fromAnyStart(withdrawal)
+			s.retired = s.fromAnyStart(withdrawal, nil)
 		}
 	})
 }

@@ -128,8 +128,8 @@ func (r *run) transmit(t *thread, number uint32) {
 	node := r.at.node
 	port, wire := node.Ports[number], node.Wires[number]
 	switch {
-	case number == flow.PortLocal && wire == nil:
-		r.onWire(t, func(t *thread) { r.finish(t, End{Why: LocalPort}).Out = number })
+	case number == flow.PortLocal:
+		r.onWire(t, func(t *thread) { r.toLocal(t, port, wire) })
 	case port == nil && node.Status.PortsListed:
 		r.finish(t, End{Why: MissingPort, Number: number})
 	case port != nil && port.Dead:
@@ -142,6 +142,21 @@ func (r *run) transmit(t *thread, number uint32) {
 		r.onWire(t, func(t *thread) { r.deliver(t, number) })
 	default:
 		r.onWire(t, func(t *thread) { r.crossAll(t, number, wire.Peers) })
+	}
+}
+
+// toLocal delivers t's packets to the switch's own machine. Where that is a router of the source,
+// the IP packets that are addressed to it go on there.
+func (r *run) toLocal(t *thread, port *model.Port, wire *model.Wire) {
+	if port != nil && wire != nil && !port.Dead {
+		addressed := t.packet.having(r.Sets, flow.EthDst.Span(), flow.FromBytes(port.MAC[:]))
+		var routed *thread
+		if routed, t = r.split(t, r.Sets.And(addressed, r.holding(t, flow.IPTTL))); routed != nil {
+			r.crossAll(routed, flow.PortLocal, wire.Peers)
+		}
+	}
+	if t != nil {
+		r.finish(t, End{Why: LocalPort}).Out = flow.PortLocal
 	}
 }
 

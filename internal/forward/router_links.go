@@ -205,7 +205,7 @@ func (r *run) emitOnBridge(t *thread, hop routing.Hop, bridge string) {
 		}
 	}
 	r.assume(r.at.node, BridgeFloods, "")
-	r.addressFrames(t, hop, func(t *thread) { r.bridge(t, bridge, "") })
+	r.addressFrames(t, hop, true, func(t *thread) { r.bridge(t, bridge, "") })
 }
 
 // behind returns the packets whose next hop is a router or a host on a port's link.
@@ -233,7 +233,7 @@ func takesPackets(node *model.Node, name string, layered bool) bool {
 		return false
 	case link == nil:
 		return !node.Status.PortsListed
-	case link.Kind == "loopback" || link.Kind == "vrf" || link.Kind == "dummy":
+	case link.Kind == "loopback" || link.Kind == "vrf" || link.Kind == "dummy" || link.Master == "ovs-system":
 		return false
 	case !layered:
 		return true

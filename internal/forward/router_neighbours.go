@@ -16,12 +16,11 @@ func (r *run) toNextHop(t *thread, hop routing.Hop, port uint32) {
 	node := r.at.node
 	wire := node.Wires[port]
 	if switched(node, port) {
-		r.addressFrames(t, hop, func(t *thread) { r.crossAll(t, port, wire.Peers) })
+		r.addressFrames(t, hop, true, func(t *thread) { r.crossAll(t, port, wire.Peers) })
 		return
 	}
 	if r.concrete {
-		r.addressFrames(t, hop, func(addressed *thread) { t = addressed })
-		r.mutable(t, 0).guessed = false
+		r.addressFrames(t, hop, false, func(addressed *thread) { t = addressed })
 	}
 	if wire == nil {
 		r.deliver(t, port)
@@ -139,8 +138,8 @@ func (r *run) addressedTo(t *thread, name string) bdd.Set {
 }
 
 // addressFrames gives t's packets the MAC addresses of the hop's link and of their next hop, and
-// calls send with each group of them.
-func (r *run) addressFrames(t *thread, hop routing.Hop, send func(*thread)) {
+// calls send with each group of them. An address that is not known is guessed only if it is needed.
+func (r *run) addressFrames(t *thread, hop routing.Hop, needed bool, send func(*thread)) {
 	node := r.at.node
 	if mac, known := macOf(node, hop.Link); known {
 		r.set(t, flow.EthSrc, mac)
@@ -148,10 +147,10 @@ func (r *run) addressFrames(t *thread, hop routing.Hop, send func(*thread)) {
 	resolve := func(set bdd.Set, mac flow.Value, known bool) {
 		var resolved *thread
 		if resolved, t = r.split(t, set); resolved != nil {
-			if known || switched(node, node.Router.PortNumbers[hop.Link]) || r.of(node).layered {
+			if known || needed {
 				r.set(resolved, flow.EthDst, mac)
 			}
-			r.mutable(resolved, 0).guessed = !known
+			r.mutable(resolved, 0).guessed = !known && needed
 			send(resolved)
 		}
 	}
@@ -177,7 +176,7 @@ func (r *run) addressFrames(t *thread, hop routing.Hop, send func(*thread)) {
 		}
 	}
 	if t != nil {
-		if switched(node, node.Router.PortNumbers[hop.Link]) {
+		if needed {
 			r.assume(node, NeighbourUnknown, "")
 		}
 		resolve(bdd.Full, noMAC, false)

@@ -53,6 +53,7 @@ type Steering uint8
 // The kinds of steering.
 const (
 	ByRule    Steering = iota // any rule or route but these:
+	ByIP                      // rules or routes for an IP address and no MAC address
 	ByMAC                     // rules for a MAC address and no IP address
 	ByDefault                 // a default route, or the want of any
 	ByFlood                   // nothing: the switch sent it to every port
@@ -169,10 +170,13 @@ func (r *run) step(at place, actions []flow.Action, trail *list[Use]) {
 // exit records that t's packets take x.
 func (r *run) exit(t *thread, x Exit) *Exit {
 	x.When, x.trail, x.by = t.set, t.trail, t.by
-	if t.by == byMAC {
-		x.Steering = ByMAC
-	} else if t.byDefault || x.Why == NoRoute {
+	switch {
+	case t.byDefault || x.Why == NoRoute:
 		x.Steering = ByDefault
+	case t.by == byIP:
+		x.Steering = ByIP
+	case t.by == byMAC:
+		x.Steering = ByMAC
 	}
 	if x.notFrom == 0 {
 		x.notFrom = fromAnyPort
