@@ -63,14 +63,16 @@ func (e *switchEdit) flowMod(m *flow.FlowMod) error {
 		}
 		return nil
 	}
+	var selected []*Rule
+	if m.Command != flow.Add {
+		if selected = e.Selected(m); len(selected) == 0 && !m.AddsIfAbsent {
+			return nil // and its actions are never looked at
+		}
+	}
 	if err := e.checkActions(m.Actions); err != nil {
 		return err
 	}
-	if m.Command == flow.Add {
-		return e.add(m.Rule)
-	}
-	selected := e.Selected(m)
-	if len(selected) == 0 && m.AddsIfAbsent {
+	if len(selected) == 0 {
 		return e.add(m.Rule)
 	}
 	for _, old := range selected {

@@ -150,6 +150,12 @@ func sameWay(a, b *routing.Route) bool {
 	return a.Type == b.Type && a.NexthopID == b.NexthopID && (a.NexthopID != 0 || slices.EqualFunc(a.Hops, b.Hops, sameHop))
 }
 
+// is reports whether the kernel takes like, which has the same key, for this route. IPv4 tells
+// routes apart by more than their hops.
+func (r *Route) is(like *routing.Route) bool {
+	return sameWay(&r.Route, like) && (r.Implied || r.Dst.Addr().Is6() || r.Src == like.Src && r.Protocol == like.Protocol)
+}
+
 // joinable reports whether the kernel makes one multipath route of r and others like it.
 func joinable(r *routing.Route) bool {
 	return r.Dst.Addr().Is6() && r.NexthopID == 0 && len(r.Hops) > 0 && r.Hops[0].Via.IsValid()
@@ -160,7 +166,7 @@ func (e *routerEdit) putRoute(op routing.Op, r routing.Route) {
 		r.Hops = e.hopsOf(r.NexthopID)
 	}
 	rivals := e.withKey(&r)
-	i := slices.IndexFunc(rivals, func(held *Route) bool { return sameWay(&held.Route, &r) })
+	i := slices.IndexFunc(rivals, func(held *Route) bool { return held.is(&r) })
 	sibling := slices.IndexFunc(rivals, func(held *Route) bool { return joinable(&held.Route) && joinable(&r) })
 	switch {
 	case len(rivals) == 0:
@@ -207,7 +213,11 @@ func reweigh(hops []routing.Hop) []routing.Hop {
 
 // deleteRoute deletes the route that r describes or, of an IPv6 multipath route, the hops that r has.
 func (e *routerEdit) deleteRoute(r *routing.Route) {
-	for _, held := range e.withKey(r) {
+	rivals := e.withKey(r)
+	if i := slices.IndexFunc(rivals, func(held *Route) bool { return held.is(r) }); i >= 0 {
+		rivals = rivals[i:]
+	}
+	for _, held := range rivals {
 		rest := without(held.Hops, r.Hops)
 		switch {
 		case sameWay(&held.Route, r), len(r.Hops) == 0 && r.NexthopID == 0 && held.Type == r.Type:
