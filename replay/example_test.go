@@ -45,6 +45,6 @@ func Example() {
 		fmt.Println(state.Moment().Time.Format(time.TimeOnly), rules[0].Text)
 	}
 	// Output:
-	// 15:01:00 ip actions=output:1
-	// 15:03:00 ip actions=drop
+	// 15:01:00 priority=32768,ip actions=output:1
+	// 15:03:00 priority=32768,ip actions=drop
 }

@@ -80,20 +80,20 @@ func bucketIndex(buckets []flow.Bucket, id uint32) int {
 	return slices.IndexFunc(buckets, func(b flow.Bucket) bool { return b.ID == id })
 }
 
-// insertBuckets puts more at either end of buckets, or before the bucket that has the id.
+// insertBuckets puts more at either end of buckets, or after the bucket that has the id.
 func insertBuckets(buckets []flow.Bucket, id uint32, more []flow.Bucket) ([]flow.Bucket, error) {
 	for _, b := range more {
 		if bucketIndex(buckets, b.ID) >= 0 {
 			return nil, fmt.Errorf("bucket %d exists already", b.ID)
 		}
 	}
-	at := bucketIndex(buckets, id)
+	at := bucketIndex(buckets, id) + 1
 	switch {
 	case id == flow.BucketFirst:
 		at = 0
 	case id == flow.BucketLast:
 		at = len(buckets)
-	case at < 0:
+	case at == 0:
 		return nil, fmt.Errorf("bucket %d does not exist", id)
 	}
 	return slices.Concat(buckets[:at], more, buckets[at:]), nil
