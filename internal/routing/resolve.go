@@ -98,6 +98,7 @@ func (d *Dump) putRoute(op Op, r Route) (Update, error) {
 	for _, held := range d.Routes {
 		switch {
 		case held.Key() != key:
+		case r.Dst.Addr().Is4() && (held.Src != r.Src || held.Protocol != r.Protocol): // IPv4 tells routes apart by these too
 		case held.Type == r.Type && held.NexthopID == r.NexthopID && held.repeats(r.Hops):
 			return Update{}, errors.New("the route exists already")
 		case held.joinable() && r.joinable():
