@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/med/med/emulator/internal/plan"
 	"github.com/med/med/emulator/internal/probe"
+	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/model"
 	"github.com/med/med/internal/ofctl"
 	"github.com/med/med/network"
@@ -38,10 +41,15 @@ type Hop struct {
 
 // Send sends one real packet into a switch or a router, and returns where each copy went. A copy
 // that loops is stopped. Other traffic in the lab at the time may add to the rules that are named.
+// A TCP packet is a SYN, unless it gives tcp_flags.
 func (l *Lab) Send(ctx context.Context, node string, packet network.Packet) (paths []Path, err error) {
 	parsed, err := ofctl.ParsePacket(string(packet))
 	if err != nil {
 		return nil, err
+	}
+	const syn = 0x02
+	if _, given := parsed.Given.Get(flow.TCPFlags); given.IsZero() && parsed.Header.Get(flow.IPProto).Lo == unix.IPPROTO_TCP {
+		parsed.Header.Set(flow.TCPFlags, flow.Uint(syn)) // with no flags, it is invalid to a connection tracker
 	}
 	err = l.do(ctx, func(ctx context.Context) error {
 		n, err := l.network.Node(node)

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -43,12 +42,10 @@ func (p *Prover) Trace(ctx context.Context, state *replay.State, node string, pa
 	}
 	result := debugger.Paths{Notes: []string{}}
 	sent := variants(state, node, packet, modelled.Paths, 1)[0]
-	if sent != packet {
-		result.Notes = append(result.Notes, fmt.Sprintf("sent as %s, since routers refuse a packet with no source address", sent))
-	}
 	if result.Paths, err = p.lab.send(ctx, node, sent); err != nil {
 		return result, err
 	}
+	orderRules(result.Paths, modelled.Paths)
 	if path, ok := unforeseen(result.Paths, modelled.Paths); ok {
 		result.Notes = append(result.Notes, "the model has no such path as "+describeWay(path))
 	}
@@ -225,43 +222,3 @@ func describeWay(path debugger.Path) string {
 	return fmt.Sprintf("%s (%s: %s)", strings.Join(nodes, " → "), path.Outcome, path.Reason)
 }
 
-// The sources that a packet gets if it has none and may meet a router.
-var anySource4, anySource6 = netip.MustParseAddr("203.0.113.254"), netip.MustParseAddr("2001:db8:ffff::fe")
-
-// variants returns at least one and at most so many packets that the model sends the same ways as
-// packet. Where it has several ways, they are of different flows.
-func variants(state *replay.State, node string, packet network.Packet, modelled []debugger.Path, most int) (list []network.Packet) {
-	parsed, err := ofctl.ParsePacket(string(packet))
-	tuple, isIP := parsed.Header.FiveTuple()
-	if err != nil || !isIP {
-		return []network.Packet{packet}
-	}
-	source, anySource := flow.IPSrc, anySource4
-	if tuple.Source.Addr().Is6() {
-		source, anySource = flow.IPv6Src, anySource6
-	}
-	routed := slices.ContainsFunc(state.Nodes(), func(n network.Node) bool { return n.Kind == network.Router })
-	if routed && tuple.Source.Addr().IsUnspecified() && parsed.InPort != "" {
-		parsed.Header.Set(source, flow.FromBytes(anySource.AsSlice()))
-	} else {
-		list = append(list, packet)
-	}
-	varied := source
-	if tuple.Protocol.HasPorts() {
-		varied = flow.TCPSrc
-	}
-	for i := len(list); i < 4*most && len(list) < most && (len(list) == 0 || len(modelled) > 1); i++ {
-		h := parsed.Header
-		value := h.Get(varied)
-		value.Lo ^= uint64(i)
-		h.Set(varied, value)
-		text := network.Packet(ofctl.FormatPacket(&h, parsed.InPort))
-		if paths, err := debugger.Trace(state, node, text); err == nil && slices.EqualFunc(paths.Paths, modelled, sameWay) {
-			list = append(list, text)
-		}
-	}
-	if len(list) == 0 {
-		return []network.Packet{packet}
-	}
-	return list
-}

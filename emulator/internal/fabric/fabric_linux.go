@@ -13,6 +13,7 @@ import (
 
 	"github.com/med/med/emulator/internal/plan"
 	"github.com/med/med/emulator/internal/sandbox"
+	"github.com/med/med/internal/model"
 	"github.com/med/med/internal/netns"
 )
 
@@ -41,6 +42,8 @@ type Space struct {
 	settings []plan.Setting       // of a router, as configured
 	refused  map[string]string    // the kernel's reasons, by the Key of a setting
 	ipv6     bool
+
+	neighbours map[model.NeighbourKey][6]byte // of a router, as configured
 }
 
 // Nothing in a lab may send packets of its own accord, or doubt a packet's source.

@@ -67,11 +67,13 @@ func (s *Space) setNIC(l link, old, nic *plan.NIC, metric int, up bool) (err err
 		err = errors.Join(err, s.Netlink.RouteReplace(route))
 	}
 	for _, n := range nic.Neighbours {
-		err = errors.Join(err, s.Netlink.NeighSet(&netlink.Neigh{
-			LinkIndex: l.index, IP: n.Addr.AsSlice(), HardwareAddr: n.MAC[:], State: netlink.NUD_PERMANENT,
-		}))
+		err = errors.Join(err, s.Netlink.NeighSet(permanent(l.index, n)))
 	}
 	return err
+}
+
+func permanent(index int, n plan.Neighbour) *netlink.Neigh {
+	return &netlink.Neigh{LinkIndex: index, IP: n.Addr.AsSlice(), HardwareAddr: n.MAC[:], State: netlink.NUD_PERMANENT}
 }
 
 func unspecified(like netip.Addr) netip.Addr { return netip.PrefixFrom(like, 0).Masked().Addr() }

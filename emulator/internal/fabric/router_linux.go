@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
+
 	"github.com/med/med/emulator/internal/plan"
+	"github.com/med/med/internal/model"
 )
 
 // A command is one line for ip.
@@ -71,7 +74,32 @@ func (s *Space) setRouter(ctx context.Context, r *plan.Router, linksChanged bool
 		}
 		batch = batch[n:]
 	}
+	s.setNeighbours(r.Neighbours, repeat)
 	return nil
+}
+
+// setNeighbours does without ip, which gives up its batch when one fails. ARP makes up for those.
+func (s *Space) setNeighbours(wanted map[model.NeighbourKey][6]byte, repeat bool) {
+	indexes := map[string]int{}
+	entry := func(key model.NeighbourKey, mac [6]byte) *netlink.Neigh {
+		if indexes[key.Link] == 0 {
+			if link, err := s.Netlink.LinkByName(key.Link); err == nil {
+				indexes[key.Link] = link.Attrs().Index
+			}
+		}
+		return permanent(indexes[key.Link], plan.Neighbour{Addr: key.Addr, MAC: mac})
+	}
+	for key, mac := range s.neighbours {
+		if _, ok := wanted[key]; !ok {
+			_ = s.Netlink.NeighDel(entry(key, mac))
+		}
+	}
+	for key, mac := range wanted {
+		if repeat || s.neighbours[key] != mac {
+			_ = s.Netlink.NeighSet(entry(key, mac))
+		}
+	}
+	s.neighbours = wanted
 }
 
 // runBatch runs commands of one family, and notes those that the kernel refuses.

@@ -19,6 +19,8 @@ type Router struct {
 	IPv6  bool
 	// Settings make the router what it is, in their order, once its veths are there.
 	Settings []Setting
+	// Neighbours gives MAC addresses as they are in the lab.
+	Neighbours map[model.NeighbourKey][6]byte
 
 	links     map[string]Link // those that the lab has, but for the loopback
 	stacked   []*routing.Link // those of them that are no veths
@@ -125,8 +127,8 @@ func parseMAC(text string) (mac [6]byte) {
 func (r *Router) configure(p *Plan, owners []owner) {
 	r.addStackedLinks()
 	r.addAddresses()
-	r.addNeighbours(p, owners)
 	r.addRoutes(p)
+	r.addNeighbours(p, owners)
 	r.addRules(p)
 }
 
@@ -202,17 +204,10 @@ func (r *Router) addNeighbours(p *Plan, owners []owner) {
 			}
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(known), func(a, b model.NeighbourKey) int {
-		return cmp.Or(cmp.Compare(a.Link, b.Link), a.Addr.Compare(b.Addr))
-	}) {
-		if mac := known[key]; r.links[key.Link].Up && mac != [6]byte{} && (r.IPv6 || key.Addr.Is4()) {
-			s := setting(routing.Update{Op: routing.Replace, Neighbour: &routing.Neighbour{
-				Link: key.Link, Addr: key.Addr, MAC: net.HardwareAddr(mac[:]).String(), Permanent: true,
-			}})
-			s.Key = fmt.Sprint("neigh ", key)
-			r.Settings = append(r.Settings, s)
-		}
-	}
+	maps.DeleteFunc(known, func(key model.NeighbourKey, mac [6]byte) bool {
+		return !r.links[key.Link].Up || mac == [6]byte{} || key.Addr.Is6() && !r.IPv6
+	})
+	r.Neighbours = known
 }
 
 // mayReach is false where a link leads to one router, and to another interface than the owner's.

@@ -63,9 +63,10 @@ func isDirect(route *model.Route) bool {
 func (r *Router) addRoutes(p *Plan) {
 	connected := r.connected()
 	seen := map[string]bool{}
-	for _, direct := range []bool{true, false} {
+	// A gateway must be reachable before it is used, and each change of family costs a run of ip.
+	for _, turn := range [][2]bool{{true, false}, {true, true}, {false, true}, {false, false}} {
 		for _, recorded := range r.routes {
-			if isDirect(recorded) != direct || madeByKernel(recorded) {
+			if turn != [2]bool{isDirect(recorded), recorded.Dst.Addr().Is6()} || madeByKernel(recorded) {
 				continue
 			}
 			route, ok := r.cleanRoute(p, recorded.Route, connected)

@@ -74,7 +74,7 @@ func (r *run) explain(ctx context.Context, t *tree) error {
 			}
 			v.settleExits()
 			if node.Switch != nil {
-				r.explainSwitch(v, len(visits) > 1)
+				r.explainSwitch(v, len(visits) > 1 || r.disturbed[node])
 			} else if err := r.explainRouter(ctx, v); err != nil {
 				return err
 			}
@@ -101,7 +101,7 @@ func (v *Visit) end(outcome, format string, args ...any) *Exit {
 	return exit
 }
 
-// explainSwitch takes the rules whose counters moved. If the switch saw other copies too, it takes
+// explainSwitch takes the rules whose counters moved. If the switch saw other packets too, it takes
 // those that fit this one.
 func (r *run) explainSwitch(v *Visit, shared bool) {
 	var hit []*flow.Rule

@@ -58,7 +58,8 @@ type run struct {
 	token         []byte
 	listeners     []listener
 	sightings     []sighting
-	arrivals      map[*plan.Port]int // at switches, since the last choking
+	arrivals      map[*plan.Port]int   // at switches, since the last choking
+	disturbed     map[*model.Node]bool // by other traffic
 	looped        bool
 	before, after map[*model.Node]*counters
 	undo          []func()
@@ -67,7 +68,7 @@ type run struct {
 // Send sends a packet in at a port or, if that is nil, as a router's own. When it returns, no copy of
 // the packet is left in the lab.
 func (lab Lab) Send(ctx context.Context, node *model.Node, port *plan.Port, header flow.Header) (_ *Visit, err error) {
-	r := &run{Lab: lab, token: []byte(rand.Text()), arrivals: map[*plan.Port]int{}}
+	r := &run{Lab: lab, token: []byte(rand.Text()), arrivals: map[*plan.Port]int{}, disturbed: map[*model.Node]bool{}}
 	defer r.close()
 	if port != nil && node.Router != nil {
 		mac := lab.Plan.Links[port.Near].MAC
@@ -97,6 +98,7 @@ func (lab Lab) Send(ctx context.Context, node *model.Node, port *plan.Port, head
 	if r.after, err = r.count(ctx, false); err != nil {
 		return nil, err
 	}
+	r.gather()
 	t := r.tree(root)
 	return t.root, r.explain(ctx, t)
 }
@@ -199,7 +201,10 @@ func (r *run) gather() (news bool) {
 				break
 			}
 			port := l.ports[f.Index]
-			if port == nil || !bytes.Contains(f.Data, r.token) {
+			if port == nil {
+				continue
+			} else if !bytes.Contains(f.Data, r.token) {
+				r.disturbed[port.Node] = true
 				continue
 			}
 			news = true
