@@ -55,7 +55,7 @@ func read(files []*extent, channels []*channel, after uint64, yield func(traces.
 		if seg == nil {
 			continue
 		}
-		ends, from := seg.tuple()
+		ends, from := seg.ends, seg.from
 		if len(channels) > 0 && channels[0].first == number {
 			open[ends], channels = r.begin(channels[0]), channels[1:]
 		}
@@ -140,8 +140,8 @@ func (c *conversation) add(seg *segment, from side) {
 	peer.acknowledge(seg)
 	peer.crossHoles(peer.sent)
 	s.crossHoles(offset)
-	if len(seg.Payload) > 0 && !seg.RST {
-		s.add(offset, seg.Payload)
+	if len(seg.data) > 0 && !seg.rst {
+		s.add(offset, seg.data)
 	}
 	s.crossHoles(s.sent)
 }

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gopacket/gopacket/layers"
-
 	"github.com/med/med/internal/openflow"
 )
 
@@ -61,10 +59,8 @@ func newProbe(ends tuple, first *segment, number int64, now time.Time) *probe {
 		s := &p.sides[i]
 		s.probe, s.side, s.listener, s.patience = p, i, s, surveyPatience
 	}
-	for _, option := range first.Options {
-		if option.OptionType == layers.TCPOptionKindTimestamps && len(option.OptionData) == len(p.fingerprint.timestamps) {
-			p.fingerprint = fingerprint{first.Seq, [8]byte(option.OptionData)}
-		}
+	if timestamps := first.timestamps(); timestamps != nil {
+		p.fingerprint = fingerprint{first.seq, [8]byte(timestamps)}
 	}
 	return p
 }
@@ -72,15 +68,15 @@ func newProbe(ends tuple, first *segment, number int64, now time.Time) *probe {
 // replacedBy reports whether a segment belongs to a later connection between the same ports.
 func (p *probe) replacedBy(seg *segment, from side, now time.Time) bool {
 	s := &p.sides[from]
-	if !s.set || !seg.SYN && seg.length == 0 {
+	if !s.set || !seg.syn && seg.length == 0 {
 		return false
 	}
-	offset, near := s.offset(seg.Seq + 1)
+	offset, near := s.offset(seg.seq + 1)
 	switch {
-	case !near || !seg.SYN:
+	case !near || !seg.syn:
 		return !near
 	case now.Sub(p.opened) > handshakeTime:
-		return !seg.ACK && (p.closed || len(s.covered) > 0 || offset != s.start)
+		return !seg.acks && (p.closed || len(s.covered) > 0 || offset != s.start)
 	case s.started:
 		return offset != s.start
 	default: // It may have been overtaken by what followed it.
@@ -98,22 +94,22 @@ func (p *probe) add(seg *segment, from side, number int64) {
 	p.sides[1-from].acknowledge(seg)
 	if !p.closed {
 		p.last = number
-		p.closed, p.closer, p.reset = seg.FIN || seg.RST, from, seg.RST
+		p.closed, p.closer, p.reset = seg.fin || seg.rst, from, seg.rst
 	}
-	if seg.SYN {
+	if seg.syn {
 		s.start, s.started, p.handshake = offset, true, true
-		if p.listener = 1 - from; seg.ACK {
+		if p.listener = 1 - from; seg.acks {
 			p.listener = from
 		}
 	}
-	if seg.FIN {
+	if seg.fin {
 		s.end, s.stopped = offset+int64(seg.length), true
 	}
-	if seg.length > len(seg.Payload) {
+	if seg.length > len(seg.data) {
 		p.cut++
 	}
-	if len(seg.Payload) > 0 && !seg.RST && !p.foreign {
-		s.addData(offset, seg.Payload, number)
+	if len(seg.data) > 0 && !seg.rst && !p.foreign {
+		s.addData(offset, seg.data, number)
 	}
 }
 
@@ -206,7 +202,7 @@ func (s *probeSide) count(msg []byte) bool {
 }
 
 func (p *probe) knownPort() bool {
-	return slices.Contains(knownPorts, p.ends[0].Port()) || slices.Contains(knownPorts, p.ends[1].Port())
+	return slices.Contains(knownPorts, p.ends[0].port()) || slices.Contains(knownPorts, p.ends[1].port())
 }
 
 // isOpenFlow weighs the evidence. Random bytes pass for one message now and then, but not for a run
@@ -255,9 +251,9 @@ func (p *probe) findSwitch() side {
 		return 1
 	case p.listener >= 0:
 		return 1 - p.listener
-	case slices.Contains(knownPorts, p.ends[0].Port()):
+	case slices.Contains(knownPorts, p.ends[0].port()):
 		return 1
-	case slices.Contains(knownPorts, p.ends[1].Port()) || p.ends[1].Port() < p.ends[0].Port():
+	case slices.Contains(knownPorts, p.ends[1].port()) || p.ends[1].port() < p.ends[0].port():
 		return 0
 	default:
 		return 1

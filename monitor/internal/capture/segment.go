@@ -1,32 +1,77 @@
 package capture
 
 import (
+	"bytes"
+	"encoding/binary"
 	"net/netip"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 )
 
-// A segment is a TCP segment. It is valid until the next is decoded.
-type segment struct {
-	*layers.TCP
-	from, to netip.AddrPort
-	// length counts the bytes of data that were sent, of which Payload may be only the first.
-	length int
+var be = binary.BigEndian
+
+// An end is an IPv6 or mapped IPv4 address, then a port. Plain bytes are quick to hash and compare.
+type end [18]byte
+
+func (e *end) setIPv4(addr []byte) {
+	*(*[12]byte)(e[:]) = [12]byte{10: 0xff, 11: 0xff}
+	*(*[4]byte)(e[12:]) = [4]byte(addr)
+}
+
+func (e end) port() uint16 { return be.Uint16(e[16:]) }
+
+func (e end) addrPort() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom16([16]byte(e[:])).Unmap(), e.port())
 }
 
 // A tuple names a TCP connection by its ends, the lower first.
-type tuple [2]netip.AddrPort
+type tuple [2]end
+
+func (t tuple) String() string { return t[0].addrPort().String() + " and " + t[1].addrPort().String() }
 
 // A side is an index into a tuple.
 type side = int
 
-// tuple returns the segment's connection, and the side that sent it.
-func (s *segment) tuple() (tuple, side) {
-	if s.from.Compare(s.to) > 0 {
-		return tuple{s.to, s.from}, 1
+// A segment is a TCP segment. It is valid until the next is decoded.
+type segment struct {
+	ends                tuple
+	from                side
+	seq, ack            uint32
+	syn, fin, rst, acks bool
+	options, data       []byte
+	// length counts the bytes that were sent, of which data may be only the first.
+	length int
+}
+
+// readTCP fills in the rest of a segment whose ends have their addresses, the sender's first.
+// Missing is how many bytes the snapshot length cut off.
+func (s *segment) readTCP(tcp []byte, missing int) *segment {
+	const fixedHeader = 20
+	if len(tcp) < fixedHeader {
+		return nil
 	}
-	return tuple{s.from, s.to}, 0
+	header, flags := int(tcp[12]>>4)*4, tcp[13]
+	if s.length = len(tcp) + max(missing, 0) - header; header < fixedHeader || s.length < 0 {
+		return nil
+	}
+	header = min(header, len(tcp))
+	s.seq, s.ack, s.options, s.data = be.Uint32(tcp[4:]), be.Uint32(tcp[8:]), tcp[fixedHeader:header], tcp[header:]
+	s.fin, s.syn, s.rst, s.acks = flags&0x01 != 0, flags&0x02 != 0, flags&0x04 != 0, flags&0x10 != 0
+	copy(s.ends[0][16:], tcp[0:2])
+	copy(s.ends[1][16:], tcp[2:4])
+	if s.from = 0; bytes.Compare(s.ends[0][:], s.ends[1][:]) > 0 {
+		s.from, s.ends[0], s.ends[1] = 1, s.ends[1], s.ends[0]
+	}
+	return s
+}
+
+// timestamps returns the value of the timestamp option, or nil.
+func (s *segment) timestamps() []byte {
+	if _, value, found := bytes.Cut(s.options, []byte{byte(layers.TCPOptionKindTimestamps), 10}); found && len(value) >= 8 {
+		return value[:8]
+	}
+	return nil
 }
 
 // A decoder finds the TCP segment in a packet, also beneath VLAN tags and the tunnels that carry
@@ -35,7 +80,6 @@ type decoder struct {
 	layers  gopacket.DecodingLayerContainer
 	ipv4    layers.IPv4
 	ipv6    layers.IPv6
-	tcp     layers.TCP
 	segment segment
 }
 
@@ -43,12 +87,11 @@ func newDecoder() *decoder {
 	d := &decoder{layers: gopacket.DecodingLayerSparse(nil)}
 	for _, layer := range []gopacket.DecodingLayer{
 		&layers.Ethernet{}, &layers.Loopback{}, &layers.LinuxSLL{}, &layers.LinuxSLL2{}, &layers.Dot1Q{},
-		&d.ipv4, &d.ipv6, &layers.IPv6ExtensionSkipper{}, &d.tcp,
+		&d.ipv4, &d.ipv6, &layers.IPv6ExtensionSkipper{},
 		&layers.GRE{}, &layers.ERSPANII{}, &layers.UDP{}, &layers.VXLAN{},
 	} {
 		d.layers = d.layers.Put(layer)
 	}
-	d.segment.TCP = &d.tcp
 	return d
 }
 
@@ -75,25 +118,24 @@ func firstLayer(p *packet) gopacket.LayerType {
 
 // decode returns the packet's segment, or nil if it has none.
 func (d *decoder) decode(p *packet) *segment {
-	var from, to netip.Addr
-	missing := 0 // bytes that the snapshot length cut off
+	s, missing := &d.segment, 0
 	for next, data := firstLayer(p), p.data; ; {
+		if next == layers.LayerTypeTCP {
+			return s.readTCP(data, missing)
+		}
 		layer, ok := d.layers.Decoder(next)
 		if !ok || next == layers.LayerTypeIPv6Fragment || layer.DecodeFromBytes(data, gopacket.NilDecodeFeedback) != nil {
 			return nil
 		}
 		switch next {
 		case layers.LayerTypeIPv4:
-			from, to = netip.AddrFrom4([4]byte(d.ipv4.SrcIP)), netip.AddrFrom4([4]byte(d.ipv4.DstIP))
+			s.ends[0].setIPv4(d.ipv4.SrcIP)
+			s.ends[1].setIPv4(d.ipv4.DstIP)
 			missing = int(d.ipv4.Length) - len(data)
 		case layers.LayerTypeIPv6:
-			from, to = netip.AddrFrom16([16]byte(d.ipv6.SrcIP)), netip.AddrFrom16([16]byte(d.ipv6.DstIP))
+			copy(s.ends[0][:], d.ipv6.SrcIP)
+			copy(s.ends[1][:], d.ipv6.DstIP)
 			missing = len(d.ipv6.Contents) + int(d.ipv6.Length) - len(data)
-		case layers.LayerTypeTCP:
-			s := &d.segment
-			s.from, s.to = netip.AddrPortFrom(from, uint16(s.SrcPort)), netip.AddrPortFrom(to, uint16(s.DstPort))
-			s.length = len(s.Payload) + max(missing, 0)
-			return s
 		}
 		next, data = layer.NextLayerType(), layer.LayerPayload()
 	}

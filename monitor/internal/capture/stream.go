@@ -28,11 +28,11 @@ func (r *ruler) offset(sequence uint32) (offset int64, near bool) {
 
 // place returns where a segment's data starts in the stream, and notes that it was sent.
 func (r *ruler) place(s *segment) (offset int64, near bool) {
-	sequence := s.Seq
-	if s.SYN {
+	sequence := s.seq
+	if s.syn {
 		sequence++
 	}
-	if offset, near = r.offset(sequence); near && !s.RST {
+	if offset, near = r.offset(sequence); near && !s.rst {
 		r.sent = max(r.sent, offset+int64(s.length))
 	}
 	return offset, near
@@ -40,10 +40,10 @@ func (r *ruler) place(s *segment) (offset int64, near bool) {
 
 // acknowledge notes what a segment from the other side shows to have been sent.
 func (r *ruler) acknowledge(s *segment) {
-	if !s.ACK {
+	if !s.acks {
 		return
 	}
-	if offset, near := r.offset(s.Ack); near {
+	if offset, near := r.offset(s.ack); near {
 		r.sent = max(r.sent, offset)
 	}
 }

@@ -63,8 +63,8 @@ type fingerprint struct {
 	timestamps [8]byte
 }
 
-func (c *channel) switchEnd() netip.AddrPort     { return c.ends[c.switchSide] }
-func (c *channel) controllerEnd() netip.AddrPort { return c.ends[1-c.switchSide] }
+func (c *channel) switchEnd() netip.AddrPort     { return c.ends[c.switchSide].addrPort() }
+func (c *channel) controllerEnd() netip.AddrPort { return c.ends[1-c.switchSide].addrPort() }
 
 // A survey is the first pass. It finds the channels, which end of each is the switch and who that
 // is, and which bytes the capture lacks.
@@ -76,7 +76,7 @@ type survey struct {
 	packets, segments int64
 	cut               int64 // segments of channels that the snapshot length cut
 	backwards         time.Duration
-	encrypted         []tuple // the first few that look like OpenFlow in TLS
+	encrypted         *channel // the first that looks like OpenFlow in TLS
 	otherTLS          bool
 	unsupported       map[layers.LinkType]bool
 }
@@ -124,7 +124,7 @@ func runSurvey(ctx context.Context, files []*extent, progress func(done int64)) 
 
 func (s *survey) add(seg *segment, now time.Time) {
 	s.segments++
-	ends, from := seg.tuple()
+	ends, from := seg.ends, seg.from
 	p := s.tracked[ends]
 	if p != nil && p.replacedBy(seg, from, now) {
 		if !p.closed {
@@ -134,7 +134,7 @@ func (s *survey) add(seg *segment, now time.Time) {
 		p = nil
 	}
 	if p == nil {
-		if !seg.SYN && seg.length == 0 {
+		if !seg.syn && seg.length == 0 {
 			return
 		}
 		if len(s.tracked) >= s.kept+maxTracked {
@@ -167,9 +167,9 @@ func (s *survey) finish(p *probe) {
 		s.channels = append(s.channels, c)
 		s.cut += p.cut
 	case p.encrypted && p.knownPort():
-		s.encrypted = append(s.encrypted, p.ends)
-		slices.SortFunc(s.encrypted, func(a, b tuple) int { return cmp.Or(a[0].Compare(b[0]), a[1].Compare(b[1])) })
-		s.encrypted = s.encrypted[:min(len(s.encrypted), 3)]
+		if s.encrypted == nil || p.first < s.encrypted.first {
+			s.encrypted = &p.channel
+		}
 	case p.encrypted:
 		s.otherTLS = true
 	}

@@ -23,8 +23,8 @@ const (
 func (s *survey) whyEmpty(file *extent) error {
 	why, advice := fmt.Sprintf("none of its %d TCP segments holds a whole message", s.segments), howToCapture
 	switch {
-	case len(s.encrypted) > 0:
-		why, advice = "the channel is encrypted by TLS, as between "+s.encrypted[0].String(), howToDecrypt
+	case s.encrypted != nil:
+		why, advice = "the channel is encrypted by TLS, as between "+s.encrypted.ends.String(), howToDecrypt
 	case s.otherTLS:
 		why, advice = "it holds TLS, which MED cannot read", "If that is the channel: "+howToDecrypt+".\nIf not: "+howToCapture
 	case s.packets == 0:
@@ -39,8 +39,6 @@ func (s *survey) whyEmpty(file *extent) error {
 	}
 	return fmt.Errorf("%s: %w: %s.\n%s", file.Path, ErrNoOpenFlow, why, advice)
 }
-
-func (t tuple) String() string { return t[0].String() + " and " + t[1].String() }
 
 func (s *survey) unsupportedLinks() string {
 	return fmt.Sprintf("MED does not read link type %d, only Ethernet, loopback, raw IP and Linux's SLL and SLL2",
@@ -73,8 +71,8 @@ func (s *survey) warnings(files []*extent) []string {
 	warnIf(t.holes > 0, `%d bytes of OpenFlow are missing, in %d places; "med info" lists the gaps`, t.missing, t.holes)
 	warnIf(t.nameless > 0, "%d connections ended before their switch said who it was; their events have no node", t.nameless)
 	warnIf(s.backwards > time.Second, "the clock steps back by %s; until it catches up, events keep the latest time", s.backwards.Round(time.Millisecond))
-	if len(s.encrypted) > 0 {
-		warnIf(true, "a channel is encrypted by TLS and was left out: that between %s", s.encrypted[0])
+	if s.encrypted != nil {
+		warnIf(true, "a channel is encrypted by TLS and was left out: that between %s", s.encrypted.ends)
 	}
 	if len(s.unsupported) > 0 {
 		warnIf(true, "some packets were left out: %s", s.unsupportedLinks())
