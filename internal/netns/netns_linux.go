@@ -40,6 +40,15 @@ func New() (*Namespace, error) {
 // Current opens the calling thread's namespace.
 func Current() (*Namespace, error) { return Open("/proc/thread-self/ns/net") }
 
+// An absentError is the name of a namespace that does not exist. It is [fs.ErrNotExist].
+type absentError string
+
+func (name absentError) Error() string {
+	return fmt.Sprintf("no network namespace is named %q; see \"ip netns list\"", string(name))
+}
+
+func (absentError) Unwrap() error { return fs.ErrNotExist }
+
 // Open opens the namespace that ip netns knows by a name, or one at a path such as /proc/1/ns/net.
 func Open(name string) (*Namespace, error) {
 	path := name
@@ -48,7 +57,7 @@ func Open(name string) (*Namespace, error) {
 	}
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("no network namespace is named %q; see \"ip netns list\"", name)
+		return nil, absentError(name)
 	} else if err != nil {
 		return nil, explain("open the network namespace "+name, err)
 	}
