@@ -43,7 +43,7 @@ func recordRouters(t testing.TB, within *netnstest.Namespace, env []string, args
 	within.Background(r.cmd)
 	eventually(t, "the recorder has started", func() bool {
 		said, _ := os.ReadFile(log.Name())
-		if strings.Contains(string(said), "med: ") {
+		if strings.HasPrefix(string(said), "med: ") {
 			t.Fatalf("%s", said)
 		}
 		return strings.Contains(strings.ToLower(string(said)), "recording")

@@ -28,7 +28,6 @@ import (
 // A recording is a live.Sink that keeps its events in memory.
 type recording struct {
 	t     *testing.T
-	ready chan struct{}
 	dumps chan struct{}
 	// stall, while it is locked, holds Emit up, which a real sink never does.
 	stall sync.Mutex
@@ -60,13 +59,7 @@ func (r *recording) Emit(events ...traces.Event) {
 	r.events = append(r.events, events...)
 }
 
-func (r *recording) Ready() {
-	select {
-	case r.ready <- struct{}{}:
-	default:
-	}
-}
-
+func (r *recording) Ready()                          {}
 func (r *recording) Dumps() <-chan struct{}          { return r.dumps }
 func (r *recording) Warn(format string, args ...any) { r.t.Logf(format, args...) }
 
@@ -93,7 +86,7 @@ func (r *recording) of(kinds ...traces.Kind) events {
 
 // record returns once each router has been dumped.
 func record(t *testing.T, routers ...*Router) *recording {
-	r := &recording{t: t, ready: make(chan struct{}), dumps: make(chan struct{}), ports: map[string][]live.Port{}, stale: make(chan struct{})}
+	r := &recording{t: t, dumps: make(chan struct{}), ports: map[string][]live.Port{}, stale: make(chan struct{})}
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	t.Cleanup(func() { stop(); running.Wait() })
@@ -216,12 +209,12 @@ var everything = []string{
 func TestDumpAndUpdatesAgreeWithIP(t *testing.T) {
 	t.Parallel()
 	ns, _ := newRouter(t)
-	before := record(t, routerOf(ns))
+	r := record(t, routerOf(ns))
 	ns.IP(everything...)
 	ns.Run("ip", "-6", "rule", "add", "pref", "20", "from", "2001:db8::/32", "lookup", "7")
-	before.catchesUp(ns)
+	r.catchesUp(ns)
 	var updates string
-	for _, e := range before.of(traces.RouterUpdate) {
+	for _, e := range r.of(traces.RouterUpdate) {
 		updates += string(e.Data)
 	}
 	for _, part := range []string{`"name":"br0"`, `"peer":"192.0.2.2/32"`, `02:00:00:00:00:03`, `"weight":200`, `"goto":13`} {
@@ -231,9 +224,10 @@ func TestDumpAndUpdatesAgreeWithIP(t *testing.T) {
 	}
 
 	eventually(t, func() string {
+		r.dumps <- struct{}{}
 		var got routing.Dump
-		if err := json.Unmarshal(record(t, routerOf(ns)).of(traces.RouterDump)[0].Data, &got); err != nil {
-			t.Fatal(err)
+		if dumps := r.of(traces.RouterDump); json.Unmarshal(dumps[len(dumps)-1].Data, &got) != nil {
+			t.Fatal("the dump is not JSON")
 		}
 		links := askIP(t, ns, iproute.Links, iproute.AnyFamily, "-d link").Links
 		for i := range links {

@@ -3,7 +3,6 @@ package kernel
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"time"
@@ -75,13 +74,8 @@ func (r *Router) Run(ctx context.Context, sink live.Sink) error {
 }
 
 func explain(err error) error {
-	switch {
-	case errors.Is(err, unix.ENOBUFS):
+	if errors.Is(err, unix.ENOBUFS) {
 		return errors.New("the kernel announced changes faster than they were read")
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf(`%w; "ip netns list" names the namespaces`, err)
-	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w; entering another namespace takes root", err)
 	}
 	return err
 }

@@ -109,7 +109,7 @@ func describeLink(device netlink.Link) link {
 	switch device := device.(type) {
 	case *netlink.Device:
 		if l.Kind = ""; a.RawFlags&unix.IFF_LOOPBACK != 0 {
-			l.Kind = "loopback"
+			l.Kind, l.MAC = "loopback", "00:00:00:00:00:00"
 		}
 	case *netlink.Tuntap:
 		l.Kind = "tun"
