@@ -16,7 +16,7 @@ const (
 	indexSpell = 250 * time.Millisecond
 	// restAfterError keeps a full disk from being tried all the time.
 	restAfterError = 2 * time.Second
-	// lastWork bounds what is done after the recording has ended. Readers do without an index.
+	// lastWork bounds the indexing after the recording has ended. Readers do without an index.
 	lastWork = 10 * time.Second
 	// Readers that paused for readersGone are taken to have finished, and none is waited for
 	// longer than readersPatience.
@@ -57,7 +57,7 @@ func (k *keeper) run(done <-chan struct{}) {
 		case <-time.After(rest):
 			rest = k.tend(ctx)
 		case <-done:
-			for k.tend(ctx) == 0 && ctx.Err() == nil {
+			for k.tend(ctx) == 0 {
 				continue
 			}
 			if k.indexer != nil {
@@ -70,7 +70,7 @@ func (k *keeper) run(done <-chan struct{}) {
 
 // tend does a spell of work, and returns how long to rest.
 func (k *keeper) tend(ctx context.Context) time.Duration {
-	dropped, err := k.trim(ctx)
+	dropped, err := k.trim(context.WithoutCancel(ctx)) // the limits hold at the end, however long that takes
 	if err != nil {
 		k.warner.Warn("cannot drop old history: %v", err)
 		return restAfterError
@@ -92,6 +92,9 @@ func (k *keeper) tend(ctx context.Context) time.Duration {
 }
 
 func (k *keeper) index(ctx context.Context) (err error) {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	if k.indexer == nil {
 		k.indexed = k.trace.Span().Last
 		if k.indexer, err = playback.NewIndexer(ctx, prefix{k.trace, k.indexed}, k.file); err != nil {
@@ -134,7 +137,7 @@ func (k *keeper) trim(ctx context.Context) (bool, error) {
 		// The last quarter is for what arrives during a drop, and for pages too scattered to use.
 		size, used := k.file.Size()
 		if used > max(k.maxSize*3/4, k.floor+k.maxSize/8) && oldest <= header.Last {
-			return k.halve(ctx, oldest, header.Last)
+			return k.makeRoom(ctx, oldest, header.Last, used)
 		}
 		if size > k.maxSize && used < size*7/8 {
 			return false, k.file.Shrink()
@@ -146,9 +149,11 @@ func (k *keeper) trim(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
-// halve drops the older half of the events.
-func (k *keeper) halve(ctx context.Context, oldest, last uint64) (bool, error) {
-	through := oldest + (last-oldest)/2
+// makeRoom drops so many events that the rest, if all were of one size, would take three eighths of
+// the limit.
+func (k *keeper) makeRoom(ctx context.Context, oldest, last uint64, used int64) (bool, error) {
+	share := float64(k.maxSize) * 3 / 8 / float64(used)
+	through := last - uint64(share*float64(last-oldest))
 	dropped, err := k.drop(ctx, playback.Moment{Event: through})
 	if k.floor = 0; err == nil && (!dropped || through == last) {
 		if _, k.floor = k.file.Size(); k.floor > k.maxSize*3/4 {
