@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/forward"
 	"github.com/med/med/internal/iproute"
 	"github.com/med/med/internal/model"
@@ -196,6 +197,10 @@ func describeObject(node *model.Node, object any) string {
 		return fmt.Sprintf("neighbour %s dev %s lladdr %s", o.Addr, o.Link, o.MAC)
 	case *routing.Nexthop:
 		return "nexthop " + iproute.FormatNexthop(*o)
+	case routing.Rule:
+		return "rule " + iproute.FormatRule(o)
+	case *flow.Meter:
+		return ofctl.FormatMeter(o)
 	case *model.Policy:
 		rules := make([]string, len(o.Rules))
 		for i, rule := range o.Rules {

@@ -13,7 +13,11 @@ import (
 
 // begin makes the finding for a symptom's newly affected packets, and explains it by tracing one.
 func (c *checker) begin(t trigger, s *symptom, fresh traffic) *finding {
-	p := c.pickWitness(s, fresh)
+	var avoid []*model.Node
+	if s.kind == KindBlackhole {
+		avoid = s.nodes
+	}
+	p := pickWitness(c.engine, fresh, avoid)
 	paths := p.follow(c.engine)
 	shown := slices.DeleteFunc(slices.Clone(paths), func(path forward.Path) bool { return !s.shownBy(&path) })
 	if len(shown) == 0 {
@@ -48,22 +52,22 @@ func exactly(header *flow.Header) (m flow.Match) {
 	return m
 }
 
-// pickWitness prefers a packet that a known host sends, and then one that comes from afar.
-func (c *checker) pickWitness(s *symptom, fresh traffic) probe {
+// pickWitness prefers a packet that a known host sends, and then one that enters at none of the nodes to avoid.
+func pickWitness(engine *forward.Engine, packets traffic, avoid []*model.Node) probe {
 	merit := func(entry forward.Entry) (points int) {
-		if len(c.engine.HostsAt(entry)) > 0 {
+		if len(engine.HostsAt(entry)) > 0 {
 			points += 4
 		}
 		if entry.Port < flow.PortMax {
 			points += 2
 		}
-		if s.kind == KindBlackhole && !slices.Contains(s.nodes, entry.Node) {
+		if !slices.Contains(avoid, entry.Node) {
 			points++
 		}
 		return points
 	}
-	entry := slices.MaxFunc(fresh.entries(), func(a, b forward.Entry) int { return merit(a) - merit(b) })
-	return probe{at: entry, header: c.engine.Witness(fresh[entry], entry)}
+	entry := slices.MaxFunc(packets.entries(), func(a, b forward.Entry) int { return merit(a) - merit(b) })
+	return probe{at: entry, header: engine.Witness(packets[entry], entry)}
 }
 
 // shownBy reports whether a path is one of those that go wrong at the site.

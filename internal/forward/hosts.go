@@ -85,12 +85,16 @@ func (r *run) forHosts(packet *shape, by address) bdd.Set {
 	return set
 }
 
-// ForKnownHosts returns the packets of the graph's scope that enter with a known host's address.
-func (g *Graph) ForKnownHosts() bdd.Set {
-	if g.entering[0] == nil {
-		return bdd.Empty
+// ForKnownHosts returns the packets of the graph's scope that enter with a known host's IP address,
+// or with its MAC address.
+func (g *Graph) ForKnownHosts(ip, mac bool) bdd.Set {
+	set := bdd.Empty
+	for by, wanted := range [...]bool{byIP: ip, byMAC: mac} {
+		if wanted && g.entering[0] != nil {
+			set = g.Sets.Or(set, g.run.forHosts(g.entering[0], address(by)))
+		}
 	}
-	return g.Sets.Or(g.run.forHosts(g.entering[0], byIP), g.run.forHosts(g.entering[0], byMAC))
+	return set
 }
 
 type hostMemo struct {

@@ -1,0 +1,265 @@
+package debugger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/med/med/internal/bdd"
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/forward"
+	"github.com/med/med/internal/model"
+	"github.com/med/med/internal/playback"
+	"github.com/med/med/network"
+	"github.com/med/med/replay"
+)
+
+// A Difference is what sets two states apart.
+type Difference struct {
+	Rules   []RuleChange `json:"rules"`
+	Packets []FateChange `json:"packets"`
+	Notes   []string     `json:"notes"`
+	// Unknown names what could not be compared. Unless it is empty, the states may differ in more.
+	Unknown []string `json:"unknown"`
+}
+
+// A RuleChange is a flow, group, route, port or link that differs. Before is empty for an addition,
+// and After for a removal.
+type RuleChange struct {
+	Node   string `json:"node"`
+	Before string `json:"before,omitempty"`
+	After  string `json:"after,omitempty"`
+}
+
+// A FateChange is some packets that met one fate and now meet another.
+type FateChange struct {
+	Destinations []netip.Prefix `json:"destinations"`
+	// From names the hosts, or else the ports, where they enter.
+	From []string `json:"from"`
+	// Before and After are the witness's fate in words.
+	Before string `json:"before"`
+	After  string `json:"after"`
+	// Rule is where the witness now takes another way, if it meets a rule there.
+	Rule    *NodeRule `json:"rule"`
+	Witness struct {
+		Node   string         `json:"node"`
+		Packet network.Packet `json:"packet"`
+	} `json:"witness"`
+}
+
+// maxFateChanges is how many changes of fate are told apart. Any others count with the last.
+const maxFateChanges = 1000
+
+// Diff returns the rules that differ between two states, which may be of different recordings, and
+// the packets whose outcome, exit port or final header does. Nodes are paired by name.
+func Diff(ctx context.Context, before, after *replay.State) (Difference, error) {
+	return diffNetworks(ctx, playback.NetworkOf(before), playback.NetworkOf(after))
+}
+
+// A differ compares two networks. Its arrays hold the one before and the one after.
+type differ struct {
+	engines [2]*forward.Engine
+	graphs  [2]assessor
+	groups  map[string]*fateGroup
+	unknown map[string]bool
+}
+
+// A fateGroup is the packets that have one pair of fates.
+type fateGroup struct {
+	packets traffic // by the entries after
+	order   int
+}
+
+func diffNetworks(ctx context.Context, before, after *model.Network) (Difference, error) {
+	if len(before.Nodes) == 1 && len(after.Nodes) == 1 {
+		// A single dump file names its node after itself, and the two files' names differ.
+		before = before.Clone()
+		before.Nodes[0].Name = after.Nodes[0].Name
+	}
+	d := &differ{groups: map[string]*fateGroup{}, unknown: map[string]bool{}}
+	for i, net := range [...]*model.Network{before, after} {
+		d.engines[i] = forward.NewEngine(forward.NewFacts(net))
+		d.engines[i].Sets = d.engines[0].Sets
+	}
+	result := Difference{Packets: []FateChange{}}
+	var scopes []flow.Match
+	result.Rules, scopes = d.compareNodes()
+	err := bdd.Guard(func() {
+		for _, scope := range scopes {
+			for _, cut := range d.engines[1].Slices(scope) {
+				if ctx.Err() == nil {
+					d.compareFates(cut)
+				}
+			}
+		}
+		for _, group := range slices.SortedFunc(maps.Values(d.groups), func(a, b *fateGroup) int { return a.order - b.order }) {
+			result.Packets = append(result.Packets, d.describe(group))
+		}
+	})
+	if err != nil {
+		d.unknown["the packets' fates were not compared: "+err.Error()] = true
+	}
+	d.engines[1].AssumeAlso(d.engines[0])
+	result.Notes = assumptionNotes(d.engines[1].Assumed)
+	result.Unknown = append([]string{}, slices.Sorted(maps.Keys(d.unknown))...)
+	return result, ctx.Err()
+}
+
+// entries pairs the ports where packets enter in both networks.
+func (d *differ) entries() (pairs [2][]forward.Entry) {
+	earlier := map[string]forward.Entry{}
+	for _, entry := range d.engines[0].Entries() {
+		earlier[entry.String()] = entry
+	}
+	for _, entry := range d.engines[1].Entries() {
+		twin, ok := earlier[entry.String()]
+		if node := counterpart(d.engines[0].Network, entry.Node); !ok && node != nil && !node.Status.PortsListed && node.Switch != nil {
+			// Where ports were never listed, each state has just those that its own rules name.
+			twin, ok = forward.Entry{Node: node, Port: entry.Port}, node.Wires[entry.Port] == nil
+		}
+		if ok {
+			pairs[0], pairs[1] = append(pairs[0], twin), append(pairs[1], entry)
+		}
+		delete(earlier, entry.String())
+	}
+	for _, name := range slices.Sorted(maps.Keys(earlier)) {
+		entry := earlier[name]
+		if node := counterpart(d.engines[1].Network, entry.Node); node != nil && !node.Status.PortsListed && node.Switch != nil && node.Wires[entry.Port] == nil {
+			pairs[0], pairs[1] = append(pairs[0], entry), append(pairs[1], forward.Entry{Node: node, Port: entry.Port})
+		}
+	}
+	return pairs
+}
+
+func (d *differ) compareFates(scope flow.Match) {
+	sets, entries := d.engines[0].Sets, d.entries()
+	var looping [2]forward.Answer
+	for side := range d.graphs {
+		g := &d.graphs[side]
+		g.explore(d.engines[side], scope, entries[side])
+		looping[side] = g.Looping()
+		for v, exit := range g.Ends(nil, func(_ *forward.Vertex, exit *forward.Exit) bool { return exit.Outcome() == forward.Unknown }) {
+			d.unknown[v.At().Node.Name+": "+exit.Reason(v.At().Node)] = true
+		}
+	}
+	within := sets.And(forward.SetOf(sets, scope), d.graphs[0].possible())
+	for i, entry := range entries[1] {
+		var fates [2]forward.Fates
+		for side := range fates {
+			g := &d.graphs[side]
+			fates[side] = g.FatesFrom(g.Starts[i], bdd.Full, looping[side]).Map(func(set bdd.Set) bdd.Set { return sets.Sometimes(set, forward.FirstWorld) })
+		}
+		for rest := sets.And(fates[0].Differing(sets, fates[1]), within); rest != bdd.Empty; {
+			key, alike := classify(sets, fates, rest)
+			if d.groups[key] == nil && len(d.groups) >= maxFateChanges {
+				key, alike = "", rest
+			}
+			if d.groups[key] == nil {
+				d.groups[key] = &fateGroup{traffic{}, len(d.groups)}
+			}
+			d.groups[key].packets.add(sets, traffic{entry: alike})
+			rest = sets.Minus(rest, alike)
+		}
+	}
+}
+
+// classify names the fates, before and after, of the least packet of a set, and returns those of
+// the set that share them.
+func classify(sets *bdd.Space, fates [2]forward.Fates, set bdd.Set) (key string, alike bdd.Set) {
+	packet := sets.Least(set)
+	var names []string
+	for side, all := range fates {
+		for fate := range all {
+			if meeting := all.Packets(sets, fate); sets.Holds(meeting, packet) {
+				names, set = append(names, fmt.Sprint(side, fate)), sets.And(set, meeting)
+			} else {
+				set = sets.Minus(set, meeting)
+			}
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(names, "\x00"), set
+}
+
+func (d *differ) describe(group *fateGroup) FateChange {
+	engine, entries := d.engines[1], group.packets.entries()
+	change := FateChange{Destinations: forward.Destinations(engine.Sets, group.packets.headers(engine.Sets))}
+	for _, entry := range entries {
+		name := entry.String()
+		if hosts := engine.HostsAt(entry); len(hosts) > 0 {
+			name = hosts[0].Name
+		} else if entry.Node.Router != nil && entry.Port == forward.OwnPackets {
+			name = entry.Node.Name
+		}
+		change.From = append(change.From, name)
+	}
+	now := pickWitness(engine, group.packets, nil)
+	then := now
+	if then.at.Node = counterpart(d.engines[0].Network, now.at.Node); then.at.Node.Router != nil && now.at.Port != forward.OwnPackets {
+		then.at.Port = then.at.Node.Router.PortNumbers[now.at.Node.PortID(now.at.Port)]
+	}
+	change.Witness.Node, change.Witness.Packet = now.at.Node.Name, now.text()
+	before, after := then.follow(d.engines[0]), now.follow(engine)
+	change.Before, change.After = describeFates(before, false), describeFates(after, false)
+	if change.Before == change.After {
+		change.Before, change.After = describeFates(before, true), describeFates(after, true)
+	}
+	change.Rule = turningRule(before, after)
+	return change
+}
+
+func describeFates(paths []forward.Path, headers bool) string {
+	var fates []string
+	for i := range paths {
+		path := describePath(&paths[i])
+		last := path.Hops[len(path.Hops)-1]
+		fate := map[Outcome]string{
+			Delivered: "delivered at ", Dropped: "dropped at ", Blackhole: "lost at ", Loop: "looping through ",
+			Controller: "sent to the controller by ", Unknown: "unknown from ",
+		}[path.Outcome] + last.Node
+		if path.Outcome == Delivered && last.OutPort != nil {
+			fate += ":" + *last.OutPort
+		} else if path.Outcome == Blackhole || path.Outcome == Unknown {
+			fate += " (" + path.Reason + ")"
+		}
+		if headers {
+			fate += " as " + string(path.Packet)
+		}
+		fates = append(fates, fate)
+	}
+	slices.Sort(fates)
+	return brief(slices.Compact(fates))
+}
+
+// turningRule returns the first rule that a packet meets now and did not before, or else its last.
+func turningRule(before, after []forward.Path) *NodeRule {
+	met := map[[2]string]bool{}
+	var last *NodeRule
+	for side, paths := range [...][]forward.Path{before, after} {
+		for _, path := range paths {
+			for _, hop := range path.Hops {
+				for _, rule := range describeHop(hop).Rules {
+					if key := [2]string{hop.Node.Name, rule.Text}; side == 0 {
+						met[key] = true
+					} else if last = (&NodeRule{hop.Node.Name, rule}); !met[key] {
+						return cmp.Or(dropping(path), last)
+					}
+				}
+			}
+		}
+	}
+	return last
+}
+
+// dropping returns the rule that drops a path's packet, if one does.
+func dropping(path forward.Path) *NodeRule {
+	if guilty := lastUse(path.Last()); path.Outcome() == forward.Dropped && guilty != nil {
+		rule, _ := ruleOf(guilty[0].Use)
+		return &NodeRule{guilty[0].node.Name, rule}
+	}
+	return nil
+}
