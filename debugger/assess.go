@@ -219,4 +219,3 @@ func (a *assessor) fromAnyStart(goal forward.Goal, avoid func(*forward.Vertex) b
 	}
 	return a.Sets.Sometimes(all, forward.FirstWorld)
 }
-

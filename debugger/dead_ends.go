@@ -58,7 +58,9 @@ func (a *assessor) findDeadEnds(unplugged bdd.Set) {
 func (a *assessor) meant(way deadEnd) bdd.Set {
 	// A router replaces a frame's address, so what it delivers says nothing of that.
 	avoid := func(v *forward.Vertex) bool { return way.lost[0] == forward.ByMAC && v.At().Node.Router != nil }
-	arrives := func(_ *forward.Vertex, exit *forward.Exit) bool { return exit.Arrives() && exit.Why != forward.TunnelEdge }
+	arrives := func(_ *forward.Vertex, exit *forward.Exit) bool {
+		return exit.Arrives() && exit.Why != forward.TunnelEdge
+	}
 	meant := a.fromAnyStart(func(v *forward.Vertex, exit *forward.Exit) bool {
 		return arrives(v, exit) && slices.Contains(way.evidence, exit.Steering)
 	}, avoid)

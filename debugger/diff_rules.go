@@ -32,8 +32,12 @@ type holding struct {
 // holdings returns what a node holds, by keys under which no two can stand together.
 func holdings(node *model.Node) map[string]holding {
 	held := map[string]holding{}
-	add := func(object any, effect func() string, key ...any) { held[fmt.Sprintln(key...)] = holding{object, effect} }
-	plain := func(object any, key ...any) { add(object, func() string { return describeObject(node, object) }, key...) }
+	add := func(object any, effect func() string, key ...any) {
+		held[fmt.Sprintln(key...)] = holding{object, effect}
+	}
+	plain := func(object any, key ...any) {
+		add(object, func() string { return describeObject(node, object) }, key...)
+	}
 	for number, wire := range node.Wires {
 		plain(wire, "wire", node.PortID(number))
 	}
