@@ -234,7 +234,7 @@ func (j *Injection) Change(fault network.Fault) error {
 	}
 	fault.ID = before.ID
 	if err = j.apply(fault, network.FaultChanged, kind); err == nil {
-		err = errors.Join(j.entry.Update(j.status), j.record(j.status.Since))
+		err = errors.Join(j.record(j.status.Since), j.read(), j.entry.Update(j.status))
 	}
 	if err != nil {
 		j.request("a change failed")

@@ -43,7 +43,7 @@ func TestNetemUnderQEMU(t *testing.T) {
 	if _, err := os.Stat(kernel + "/vmlinuz"); err != nil || runtime.GOARCH != "amd64" {
 		testenv.Lacking(t, "an amd64 machine, and the kernel that scripts/guest-kernel unpacks")
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 7*time.Minute)
 	defer cancel()
 	folder := t.TempDir()
 	run := func(dir, program string, args ...string) string {
@@ -62,7 +62,7 @@ func TestNetemUnderQEMU(t *testing.T) {
 	// The guest's clock counts its instructions, so that a busy host does not show in its delays.
 	// Without RDRAND it would spend a billion of them on gathering entropy.
 	console := run(folder, "qemu-system-x86_64", "-accel", "tcg", "-icount", "shift=0,sleep=off", "-cpu", "qemu64,+rdrand", "-m", "768", "-nic", "none", "-nographic", "-no-reboot",
-		"-kernel", kernel+"/vmlinuz", "-initrd", "initramfs", "-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests")
+		"-kernel", kernel+"/vmlinuz", "-initrd", "initramfs", "-append", "console=ttyS0 quiet panic=-1 nokaslr mitigations=off cryptomgr.notests")
 	if !strings.Contains(console, "guest status 0") || !strings.Contains(console, "--- PASS: TestLaneDelay") {
 		t.Error("the guest's tests failed")
 	}

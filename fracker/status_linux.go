@@ -94,7 +94,9 @@ func List() ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	return statuses(entries)
+	list, err := statuses(entries)
+	starting := func(s Status) bool { return !s.Inert && s.Read.IsZero() }
+	return slices.DeleteFunc(list, starting), err
 }
 
 func statuses(entries []rundir.Entry) (list []Status, err error) {

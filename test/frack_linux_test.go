@@ -81,7 +81,7 @@ func (b *frackBed) start(args []string) *runningFault {
 	}
 	b.t.Cleanup(func() { _ = f.Wait() })
 	eventually(b.t, "the fault is on", func() bool {
-		return slices.ContainsFunc(b.faults(), func(s fracker.Status) bool { return s.PID == f.Process.Pid && len(s.Readings) > 0 })
+		return slices.ContainsFunc(b.faults(), func(s fracker.Status) bool { return s.PID == f.Process.Pid })
 	})
 	return f
 }

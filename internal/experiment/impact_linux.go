@@ -41,13 +41,14 @@ type Measured struct {
 	// Loss is the share that was dropped, of the packets that the fault dropped or passed on.
 	Loss float64 `json:"loss"`
 
-	overrun uint64
+	overrun, answered uint64
 }
 
 func measure(readings []fracker.Reading) (m Measured) {
 	var handled uint64
 	for _, r := range readings {
 		m.Aimed, m.Chosen, m.Dropped, m.overrun = m.Aimed+r.Aimed, m.Chosen+r.Chosen, m.Dropped+r.Dropped, m.overrun+r.Overrun
+		m.answered += r.Answered
 		handled += max(r.Chosen, r.Passed+r.Dropped) // a lane counts each segment of what a rule counts once
 	}
 	m.Loss = float64(m.Dropped) / float64(max(1, handled))

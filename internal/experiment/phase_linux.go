@@ -132,6 +132,8 @@ func (p *Phase) warn() {
 		p.Warnings = append(p.Warnings, "the fault did not bite: no flow was in an impaired lane; try more flows or another seed")
 	case m.Dropped == 0 && (i.Loss > 0 || i.RefuseNew || i.DNS.Block):
 		p.Warnings = append(p.Warnings, "the fault did not bite: it dropped no packet")
+	case m.answered == 0 && len(i.DNS.Redirect) > 0:
+		p.Warnings = append(p.Warnings, "the fault did not bite: no query was for its names")
 	}
 	if m.overrun > 0 {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("a lane could not keep up, and lost %d packets that it was not meant to", m.overrun))
