@@ -231,13 +231,14 @@ func sampledHost(t *testing.T, peer *netnstest.Namespace, peerLink string) *netn
 	return host
 }
 
-// samples returns the samples of the datagrams to a port. It sends more of them until there are some.
-func (r *routerRecording) samples(port int, send func(to string)) (samples []recordedSample) {
+// sample returns a node's sample of a datagram to a port. It sends more of them until there is one.
+func (r *routerRecording) sample(node string, port int, send func(to string)) recordedSample {
 	eventually(r.t, "a sample is recorded", func() bool {
 		send(fmt.Sprint("192.0.2.2:", port))
-		return strings.Contains(wantMed(r.t, 0, "log", r.trace, "--packet", fmt.Sprint("udp,tp_dst=", port)), "192.0.2.2")
+		return strings.Contains(wantMed(r.t, 0, "log", r.trace, "--node", node, "--packet", fmt.Sprint("udp,tp_dst=", port)), "192.0.2.2")
 	})
-	return samplesIn(r.t, r.trace, port)
+	samples := samplesIn(r.t, r.trace, port)
+	return samples[slices.IndexFunc(samples, func(s recordedSample) bool { return s.node == node })]
 }
 
 func TestKernelSamplesOneInN(t *testing.T) {
@@ -246,17 +247,17 @@ func TestKernelSamplesOneInN(t *testing.T) {
 	host := sampledHost(t, router, "in0")
 	r := recordRouters(t, router, nil, "--netns", router.Name, "--sample", "10")
 	send := func(to string) { sendUDP(t, host, to, 20) }
-	s := r.samples(5000, send)[0]
-	if s.node != router.Name || s.InPort != "in0" || s.Rate != 10 || s.Length != 342 || len(s.Frame) != 42 {
+	s := r.sample(router.Name, 5000, send)
+	if s.InPort != "in0" || s.Rate != 10 || s.Length != 342 || len(s.Frame) != 42 {
 		t.Errorf("the sample is %+v", s)
 	}
 	if details := router.Run("ip", "-d", "link", "show", "in0"); !strings.Contains(details, "promiscuity 0") {
 		t.Errorf("the link was changed: %s", details)
 	}
 	router.IP("link set in0 down", "link set in0 up")
-	r.samples(5001, send)
+	r.sample(router.Name, 5001, send)
 	sendUDP(t, host, "192.0.2.2:5002", 1000)
-	r.samples(5003, send)
+	r.sample(router.Name, 5003, send)
 	if n := len(samplesIn(t, r.trace, 5002)); n < 45 || n > 165 { // six standard deviations
 		t.Errorf("%d of 1000 packets were sampled", n)
 	}
@@ -274,7 +275,7 @@ func TestSamplesOfASwitch(t *testing.T) {
 	send := func(to string) { sendUDP(t, host, to, 3) }
 
 	r := recordRouters(t, machine, vswitch.Env(), "--ovs", "--netns", router.Name, "--sample", "1", "--sample-bytes", "100")
-	if s := r.samples(5000, send)[0]; s.node != "br0" || s.InPort != "7" || len(s.Frame) != 100 {
+	if s := r.sample("br0", 5000, send); s.InPort != "7" || len(s.Frame) != 100 {
 		t.Errorf("the kernel's sample is %+v", s)
 	}
 	r.stop()
@@ -286,8 +287,8 @@ func TestSamplesOfASwitch(t *testing.T) {
 	r = recordRouters(t, machine, vswitch.Env(), "--ovs", "--sflow", "6343")
 	vswitch.Vsctl("--", "--id=@s", "create", "sflow", "agent=lo", `target="127.0.0.1:6343"`, "sampling=1", "header=128",
 		"--", "set", "bridge", "br0", "sflow=@s")
-	s := r.samples(5001, send)[0]
-	if s.node != "br0" || s.InPort != "7" || !slices.Equal(s.OutPorts, []string{"8"}) || s.Length != 342 || len(s.Frame) != 42 {
+	s := r.sample("br0", 5001, send)
+	if s.InPort != "7" || !slices.Equal(s.OutPorts, []string{"8"}) || s.Length != 342 || len(s.Frame) != 42 {
 		t.Errorf("the sFlow sample is %+v", s)
 	}
 }

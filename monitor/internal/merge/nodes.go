@@ -73,11 +73,6 @@ func (m *member) address() netip.Addr {
 
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
-// resembles reports whether two members have a name or a datapath id in common.
-func (m *member) resembles(other *member) bool {
-	return m.base() == other.base() || m.DatapathID != "" && m.DatapathID == other.DatapathID
-}
-
 // contradicts reports whether something shows that two members are different nodes.
 func (m *member) contradicts(other *member) bool {
 	a, b := m.part, other.part
@@ -152,17 +147,18 @@ func group(parts []*part) []node {
 	}
 	slices.SortStableFunc(members, func(a, b *member) int { return len(b.DatapathID) - len(a.DatapathID) })
 	var nodes []node
+	known := map[string][]int{} // nodes, by their names and datapath ids
 	for _, m := range members {
-		var fits []int
-		for i, n := range nodes {
-			if slices.ContainsFunc(n, m.resembles) && !slices.ContainsFunc(n, m.contradicts) {
-				fits = append(fits, i)
-			}
+		fits := slices.Compact(slices.Sorted(slices.Values(slices.Concat(known[m.base()], known[m.DatapathID]))))
+		fits = slices.DeleteFunc(fits, func(i int) bool { return slices.ContainsFunc(nodes[i], m.contradicts) })
+		if len(fits) != 1 {
+			fits, nodes = []int{len(nodes)}, append(nodes, nil)
 		}
-		if len(fits) == 1 {
-			nodes[fits[0]] = append(nodes[fits[0]], m)
-		} else {
-			nodes = append(nodes, node{m})
+		nodes[fits[0]] = append(nodes[fits[0]], m)
+		for _, key := range []string{m.base(), m.DatapathID} {
+			if key != "" && !slices.Contains(known[key], fits[0]) {
+				known[key] = append(known[key], fits[0])
+			}
 		}
 	}
 	return nodes
