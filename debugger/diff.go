@@ -218,10 +218,12 @@ func describeFates(paths []forward.Path, headers bool) string {
 		path := describePath(&paths[i])
 		last := path.Hops[len(path.Hops)-1]
 		fate := map[Outcome]string{
-			Delivered: "delivered at ", Dropped: "dropped at ", Blackhole: "lost at ", Loop: "looping through ",
+			Delivered: "delivered at ", Dropped: "dropped at ", Blackhole: "lost at ",
 			Controller: "sent to the controller by ", Unknown: "unknown from ",
 		}[path.Outcome] + last.Node
-		if path.Outcome == Delivered && last.OutPort != nil {
+		if path.Outcome == Loop {
+			fate = "looping round " + describeWay(cycleOf(&paths[i]))
+		} else if path.Outcome == Delivered && last.OutPort != nil {
 			fate += ":" + *last.OutPort
 		} else if path.Outcome == Blackhole || path.Outcome == Unknown {
 			fate += " (" + path.Reason + ")"

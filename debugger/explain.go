@@ -141,7 +141,7 @@ func (c *checker) explain(at site, path *forward.Path, all []forward.Path) (reas
 	case at.kind == KindPolicy:
 		reason = at.name + ": " + describeWay(path.Hops) + ", " + path.Reason(last.Node)
 	case path.Outcome() == forward.Loop:
-		cycle := path.Hops[slices.IndexFunc(path.Hops, func(hop forward.Hop) bool { return hop.Node == path.Again.Node && hop.In == path.Again.Port }):]
+		cycle := cycleOf(path)
 		for _, hop := range cycle {
 			guilty = append(guilty, lastUse(hop)...)
 		}
@@ -151,6 +151,15 @@ func (c *checker) explain(at site, path *forward.Path, all []forward.Path) (reas
 		guilty = lastUse(path.Hops[len(path.Hops)-2])
 	}
 	return reason, guilty
+}
+
+// cycleOf returns the hops that a looping path goes round.
+func cycleOf(path *forward.Path) []forward.Hop {
+	first := len(path.Hops) - 1
+	for path.Hops[first].Node != path.Again.Node || path.Hops[first].In != path.Again.Port {
+		first--
+	}
+	return path.Hops[first:]
 }
 
 func describeWay(hops []forward.Hop) string {

@@ -124,7 +124,14 @@ func (c *checker) review(ctx context.Context, t trigger, scopes []flow.Match, fi
 	}
 	sets := c.engine.Sets
 	reviewed := forward.SetOf(sets, scopes...)
-	c.lapsed.convert(func(set bdd.Set) bdd.Set { return sets.Minus(set, reviewed) })
+	// An entry that is down keeps its past until it is up again.
+	c.lapsed.add(sets, history.latest)
+	c.lapsed.update(func(entry forward.Entry, set bdd.Set) bdd.Set {
+		if port := entry.Node.Ports[entry.Port]; port != nil && port.Dead {
+			return sets.Minus(set, found.retired)
+		}
+		return sets.Minus(set, reviewed)
+	})
 	c.lapsed.add(sets, found.lapsed)
 	c.noteIntended(t, found)
 	c.reconcile(t, reviewed, found, func(at site) bool { return at.kind != KindPolicy && at.doubted != KindPolicy })

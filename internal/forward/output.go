@@ -104,7 +104,12 @@ func (r *run) outputField(t *thread, src flow.Slice, at frame) {
 
 // send puts a copy of t's packets on a port. With guard, that must not be the input port.
 func (r *run) send(t *thread, number uint32, guard bool) {
-	r.markSent(t)
+	again := guard && t.sent && t.sentTo == number && !t.inPortWritten
+	if sole := guard && !t.sent; !again {
+		if r.markSent(t); sole {
+			t.sentTo = number
+		}
+	}
 	first := len(r.exits)
 	r.transmit(t, number)
 	notFrom := number
@@ -118,7 +123,7 @@ func (r *run) send(t *thread, number uint32, guard bool) {
 		if x.notFrom = notFrom; x.next.packet == nil {
 			x.next.packet = r.leaving(t, keepFrame)
 		}
-		if i == 0 {
+		if i == 0 && !again {
 			x.alone = t.set
 		}
 	}

@@ -62,7 +62,9 @@ func (r *run) pipeline(t *thread, actions []flow.Action) {
 // endCopy ends a copy of the packet, whose threads lie from base up and whose exits from firstExit.
 func (r *run) endCopy(base, firstExit int) {
 	for _, x := range r.exits[firstExit:] {
-		x.alone = r.Sets.Minus(x.alone, r.multiple)
+		if !x.ended {
+			x.alone, x.ended = r.Sets.Minus(x.alone, r.multiple), true
+		}
 	}
 	for _, t := range r.threads[base:] {
 		if !t.sent {

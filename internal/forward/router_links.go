@@ -92,7 +92,9 @@ func (r *run) receive(t *thread, name string, addressed bool, below ...string) {
 	default:
 		up, across := r.split(t, r.addressedTo(t, master.Name))
 		if across != nil {
+			first := len(r.exits)
 			r.bridge(across, master.Name, name)
+			r.markFlooded(first)
 		}
 		if up != nil {
 			r.receive(up, master.Name, false, append(below, name)...)

@@ -218,9 +218,16 @@ func (s *shape) agreeing(sets *bdd.Space, other *shape) bdd.Set {
 	if s.equal(other) {
 		return bdd.Full
 	}
-	set := truth(s.aged == other.aged)
+	// That two whole fields are equal takes a node for each of their values, so only a few bits
+	// are compared. Past that the shapes are taken to differ for every packet.
+	const maxCompared = 4
+	set, compared := truth(s.aged == other.aged), 0
 	for bit := 64*flow.MarkWord - 1; bit >= 0 && set != bdd.Empty; bit-- {
 		if a, b := s.bit(sets, bit), other.bit(sets, bit); a != b {
+			if min(a, b) > bdd.Full {
+				compared++
+			}
+			set = sets.And(set, truth(compared <= maxCompared))
 			set = sets.Minus(set, sets.Or(sets.Minus(a, b), sets.Minus(b, a)))
 		}
 	}

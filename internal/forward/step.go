@@ -45,6 +45,7 @@ type Exit struct {
 	// notFrom, and those packets that have no other exit, alone, are then lost.
 	notFrom uint32
 	alone   bdd.Set
+	ended   bool // its copy has ended, so alone is final
 }
 
 // Steering is what a node went by when it chose an exit.

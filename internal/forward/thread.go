@@ -17,6 +17,8 @@ type thread struct {
 	entered   *shape
 	trail     *list[Use]
 	resubmits int
+	// sentTo is the port of the only copies that have left so far, or zero.
+	sentTo uint32
 	course
 }
 
@@ -126,7 +128,7 @@ func (r *run) markSent(t *thread) {
 	if t.sent {
 		r.multiple = r.Sets.Or(r.multiple, t.set)
 	}
-	t.sent, t.end = true, End{}
+	t.sent, t.sentTo, t.end = true, 0, End{}
 }
 
 // merge joins the threads from base up that differ only in their packets' sets. Without it, a list
@@ -145,6 +147,9 @@ func (r *run) merge(base int) {
 		k := key{t.course, t.packet.hash()}
 		if twin := seen[k]; twin != nil && twin.resubmits <= maxResubmits/2 && twin.packet.equal(t.packet) {
 			twin.set, twin.resubmits = r.Sets.Or(twin.set, t.set), max(twin.resubmits, t.resubmits)
+			if twin.sentTo != t.sentTo {
+				twin.sentTo = 0
+			}
 			continue
 		}
 		seen[k] = t
