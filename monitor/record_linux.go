@@ -62,7 +62,7 @@ func (r *Recording) recordInto(ctx context.Context, trace *traces.Writer, source
 	}
 	options := recorder.Options{DumpEvery: r.DumpEvery, Keep: r.Keep, MaxSize: r.MaxSize, Warn: r.Warn, Report: report}
 	if len(r.Topology.Links) > 0 || len(r.Topology.Hosts) > 0 {
-		options.Opening = []traces.Event{live.Event("", traces.Wiring, r.Topology)}
+		options.Standing = []traces.Event{live.Event("", traces.Wiring, r.Topology)}
 	}
 	return recorder.Run(ctx, trace, sources, options)
 }

@@ -2,6 +2,7 @@ package tracefile
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -45,7 +46,7 @@ func Create(path string) (*File, error) {
 }
 
 func create(path string, publish func(temporary string) error) (*File, error) {
-	temporary := temporaryBeside(path)
+	temporary := filepath.Join(filepath.Dir(path), ".med-"+rand.Text())
 	defer os.Remove(temporary)
 	db, err := openBolt(temporary, false)
 	if err != nil {
@@ -208,7 +209,8 @@ func (f *File) Shrink() error {
 	if err != nil {
 		return withoutPath(err)
 	}
-	temporary := temporaryBeside(path)
+	temporary := filepath.Join(filepath.Dir(path), companion(path, "copy"))
+	_ = os.Remove(temporary) // a killed recorder's
 	defer os.Remove(temporary)
 	small, err := openBolt(temporary, false)
 	if err != nil {
@@ -226,8 +228,9 @@ func (f *File) Shrink() error {
 	return large.Close()
 }
 
-func temporaryBeside(path string) string {
-	return filepath.Join(filepath.Dir(path), ".med-"+rand.Text())
+// companion returns the name, short and hidden, of a file that goes with a trace.
+func companion(path, kind string) string {
+	return fmt.Sprintf(".med-%.8x.%s", sha256.Sum256([]byte(filepath.Base(path))), kind)
 }
 
 // LastRead returns when another process last read events that were already history.

@@ -2,7 +2,6 @@ package tracefile
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -40,7 +39,7 @@ func atSocket(path string, use func(address string) error) error {
 		return err
 	}
 	defer folder.Close()
-	return use(shortPath(folder, fmt.Sprintf(".med-%.8x.sock", sha256.Sum256([]byte(filepath.Base(path))))))
+	return use(shortPath(folder, companion(path, "sock")))
 }
 
 func dial(path string) (conn net.Conn, err error) {

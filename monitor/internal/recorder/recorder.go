@@ -32,8 +32,8 @@ const (
 
 // Options adjust Run. Zero turns each off. Warn and Report are called from one goroutine.
 type Options struct {
-	// Opening holds events to record first.
-	Opening   []traces.Event
+	// Standing holds events to record first, and again with each round of dumps.
+	Standing  []traces.Event
 	DumpEvery time.Duration
 	Keep      time.Duration
 	MaxSize   int64
@@ -94,7 +94,7 @@ func (r *recorder) open() {
 		e.Time = span.End.Add(time.Microsecond) // the state at the old end stays known
 		r.queue.put(ownName, []traces.Event{e})
 	}
-	r.queue.put(ownName, r.Opening)
+	r.queue.put(ownName, r.Standing)
 }
 
 // start runs the sources. The channel receives once all have ended.
@@ -179,6 +179,7 @@ func (r *recorder) write(events []traces.Event) error {
 }
 
 func (r *recorder) askForDumps() {
+	r.queue.put(ownName, r.Standing)
 	for _, s := range r.sinks {
 		s.dumps.Raise()
 	}
