@@ -47,6 +47,9 @@ func (x *Index[T]) Insert(m flow.Match, item T) {
 		e.first = m.Terms[0]
 	}
 	leaf := x.leaf(m)
+	if len(leaf.entries) == leafSize && cap(leaf.entries) == leafSize { // it is about to split, so do not double it
+		leaf.entries = append(make([]entry[T], 0, leafSize+1), leaf.entries...)
+	}
 	leaf.entries = append(leaf.entries, e)
 	x.size++
 	// A leaf of equal matches cannot be split, so try again only each time that it has doubled.
@@ -61,7 +64,9 @@ func (x *Index[T]) Remove(m flow.Match, item T) {
 	if i := slices.IndexFunc(leaf.entries, func(e entry[T]) bool { return e.item == item }); i >= 0 {
 		leaf.entries = slices.Delete(leaf.entries, i, i+1)
 		x.size--
-		x.root.prune(m)
+		if len(leaf.entries) == 0 {
+			x.root.prune(m)
+		}
 	}
 }
 
@@ -217,6 +222,8 @@ func (n *node[T]) split() {
 		return
 	}
 	n.branches = new([3]node[T])
+	// The first entry's branch takes over the array, which it fills no faster than it is read.
+	n.branch(flow.Match{Terms: n.entries[0].terms}).entries = n.entries[:0]
 	for _, e := range n.entries {
 		b := n.branch(flow.Match{Terms: e.terms})
 		b.entries = append(b.entries, e)

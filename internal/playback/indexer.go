@@ -30,7 +30,7 @@ func workOf(e *traces.Event) int { return 1 + len(e.Data)/128 }
 
 // NewIndexer returns an indexer that has read the events which source holds already, if it is not nil.
 func NewIndexer(ctx context.Context, source traces.Source, cache tracefile.Cache) (*Indexer, error) {
-	const spacing = 1 << 16 // about 0.1 s of playing
+	const spacing = 40_000 // about as long to play as that many rules take to restore
 	x := &Indexer{cache: cache, survey: loadSurvey(cache), spacing: spacing, interval: spacing, lag: maxUnanswered}
 	x.stored = x.survey.Last
 	x.player = x.survey.nearestCheckpoint(cache, Moment{})
@@ -100,7 +100,7 @@ func (x *Indexer) playOne() error {
 func (x *Indexer) checkpoint() error {
 	p := x.player
 	rules := p.Network.Size()
-	x.played, x.interval = 0, max(x.spacing, 2*rules)
+	x.played, x.interval = 0, max(x.spacing, rules)
 	blob, err := p.save()
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func (x *Indexer) checkpoint() error {
 	}
 	x.survey.Checkpoints = append(x.survey.Checkpoints, checkpoint{p.at, p.Refusals})
 	// A network never forgets a list of actions, but one that is restored knows only those in use.
-	if p.Network.Programs() > x.interval {
+	if p.Network.Programs() > 2*x.interval {
 		if x.player, err = x.survey.restore(blob); err != nil {
 			return err
 		}
