@@ -187,10 +187,9 @@ func BenchmarkRuleAdd(b *testing.B) {
 	const rules, switches = 1_000_000, 320
 	var before, after runtime.MemStats
 	var w *Network
+	runtime.GC()
+	runtime.ReadMemStats(&before)
 	for b.Loop() {
-		w = nil
-		runtime.GC()
-		runtime.ReadMemStats(&before)
 		w = NewNetwork()
 		m := flow.FlowMod{Rule: flow.Rule{Actions: []flow.Action{flow.Output{Port: 1}}}}
 		for range switches {

@@ -36,7 +36,7 @@ func describe(p *Player, origins bool) string {
 func randomScript(seed uint64) *script {
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := newScript("s1", "s2")
-	s.lldp(1, 1, 1)
+	s.lldp(1)
 	s.on("r1").json(traces.RouterDump, routing.Dump{Routes: []routing.Route{}, Addresses: []routing.Address{}})
 	for range 400 {
 		s.on(fmt.Sprint("s", 1+r.IntN(2))).now += time.Duration(r.IntN(3)) * 300 * time.Millisecond

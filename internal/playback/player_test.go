@@ -181,9 +181,9 @@ func TestLinksAndHosts(t *testing.T) {
 	s.on("s2").packetIn(1, arp) // over a link that is not yet known
 	s.on("s1").packetIn(3, arp)
 	s.packetIn(4, "ip,dl_src=02:00:00:00:00:02,nw_src=198.51.100.1,nw_ttl=60") // from behind a router
-	s.on("s2").lldp(1, 1, 2)
+	s.on("s2").lldp(2)
 	s.now += time.Minute
-	s.on("s3").lldp(1, 1, 2) // the cable was moved
+	s.on("s3").lldp(2) // the cable was moved
 	if got := fmt.Sprint(s.open(t).Topology()); got != "{[[s1:2 s2:1] [s1:2 s3:1]] [{192.0.2.1 s1:3 192.0.2.1/32 02:00:00:00:00:01}]}" {
 		t.Errorf("the topology is %s", got)
 	}
@@ -210,7 +210,7 @@ func TestFollowingTakesBackALateRefusal(t *testing.T) {
 	r := s.open(t)
 	p := must(r.Seek(t.Context(), Moment{}))
 	s.refuse(refused)
-	s.on("s2").lldp(1, 1, 2)
+	s.on("s2").lldp(2)
 	if !must(r.Extend(t.Context())) || p.Advance(t.Context(), Moment{}) != nil {
 		t.Fatal("the player did not go on")
 	}

@@ -63,8 +63,8 @@ func (s *script) add(kind traces.Kind, data []byte) traces.Event {
 	return s.events[len(s.events)-1]
 }
 
-func (s *script) json(kind traces.Kind, value any) traces.Event {
-	return s.add(kind, must(json.Marshal(value)))
+func (s *script) json(kind traces.Kind, value any) {
+	s.add(kind, must(json.Marshal(value)))
 }
 
 // send sends a body or, given a string, the update that it spells.
@@ -87,8 +87,9 @@ func (s *script) packetIn(port uint32, packet string) {
 	s.hear(&openflow.PacketIn{InPort: port, Data: must(frame.Build(new(must(ofctl.ParsePacket(packet)).Header), nil))})
 }
 
-func (s *script) lldp(port uint32, datapathID uint64, from uint32) {
-	s.hear(&openflow.PacketIn{InPort: port, Data: frame.BuildLLDP(frame.Origin{DatapathID: datapathID, Port: from}, [6]byte{2})})
+// lldp hears, at port 1, a frame from a port of the first switch.
+func (s *script) lldp(from uint32) {
+	s.hear(&openflow.PacketIn{InPort: 1, Data: frame.BuildLLDP(frame.Origin{DatapathID: 1, Port: from}, [6]byte{2})})
 }
 
 func flowReply(more bool, rules ...string) *openflow.FlowStatsReply {
