@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +20,8 @@ import (
 )
 
 // BenchmarkProxyToDisk times flow-mods from the controller until the last is on disk, and fails if
-// any is lost.
+// any is lost. The proxy never holds the controller back, so the rate has to be chosen: twice the
+// 200,000 a second that it must take.
 func BenchmarkProxyToDisk(b *testing.B) {
 	const flowMods = 2_000_000
 	for b.Loop() {
@@ -27,13 +29,14 @@ func BenchmarkProxyToDisk(b *testing.B) {
 		recorder := r.record()
 		channel := r.connect()
 		start := time.Now()
-		channel.flood(flowMods, 1_000_000) // beyond this a burst is bound to outrun the queue on some machine
+		channel.flood(flowMods, 400_000)
 		eventually(b, "all is on disk", func() bool {
 			reader, err := traces.Open(r.trace)
-			return err == nil && reader.Span().Last > flowMods
+			return err == nil && reader.Span().Last > flowMods || strings.Contains(recorder.said(), "LOSING")
 		})
 		b.ReportMetric(flowMods/time.Since(start).Seconds(), "flow-mods/s")
 		recorder.stop()
+		b.ReportMetric(float64(recorder.ProcessState.UserTime()+recorder.ProcessState.SystemTime())/flowMods, "cpu-ns/flow-mod")
 		if count, _, _ := recordedLoad(b, r.trace, 0); count != flowMods {
 			b.Fatalf("%d flow-mods are lost", flowMods-count)
 		}

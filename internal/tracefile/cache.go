@@ -27,7 +27,7 @@ var CacheOf func(source any) Cache
 
 func blobKey(name string, id uint64) []byte { return append([]byte(name+"\x00"), idKey(id)...) }
 
-func readBlob(tx *bbolt.Tx, name string, atMost uint64) (id uint64, packed []byte, err error) {
+func readBlob(tx *bbolt.Tx, name string, atMost uint64) (id uint64, packed []byte) {
 	cursor, want := tx.Bucket(cacheBucket).Cursor(), blobKey(name, atMost)
 	key, value := cursor.Seek(want)
 	switch {
@@ -37,13 +37,13 @@ func readBlob(tx *bbolt.Tx, name string, atMost uint64) (id uint64, packed []byt
 		key, value = cursor.Prev()
 	}
 	if !bytes.HasPrefix(key, want[:len(name)+1]) {
-		return 0, nil, nil
+		return 0, nil
 	}
 	packed, ok := unseal(key, value, &id)
 	if !ok {
-		return 0, nil, nil // a damaged blob is as good as a missing one
+		return 0, nil // a damaged blob is as good as a missing one
 	}
-	return id, bytes.Clone(packed), nil
+	return id, bytes.Clone(packed)
 }
 
 func unpackBlob(reply Reply, err error) (uint64, []byte, error) {

@@ -60,7 +60,7 @@ func answer(db *bbolt.DB, request Request) (reply Reply, err error) {
 			case FindBlock:
 				reply.Blocks, err = findBlock(tx, reply.Header, request.Time)
 			case ReadBlob:
-				reply.BlobID, reply.Blob, err = readBlob(tx, request.Name, request.ID)
+				reply.BlobID, reply.Blob = readBlob(tx, request.Name, request.ID)
 			case ReadHeader, Append:
 			}
 			return err
