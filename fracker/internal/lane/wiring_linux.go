@@ -123,7 +123,7 @@ func finishChecksums(name string) error {
 		name  [unix.IFNAMSIZ]byte
 		value *value
 		_     [24]byte
-	}{value: &value{command: unix.ETHTOOL_STXCSUM}}
+	}{value: &value{command: unix.ETHTOOL_STXCSUM, data: 0}}
 	copy(request.name[:], name)
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(socket), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
 		return errno

@@ -79,7 +79,10 @@ func (c chooser) require(stage, next string, alternatives []nft.Expr) string {
 
 func (c chooser) spare(next string) string {
 	const listenerQuery, redirect, listenerReport = 130, 137, 143
-	chain := c.chain("spare")
+	chain, services := c.chain("spare"), c.chain("spare-ports")
+	for _, p := range withPorts {
+		c.batch.Rule(chain, protocol(p), nft.Goto(services))
+	}
 	// Neighbour discovery, with the multicast that it rests on, is IPv6's ARP: without it, every flow would fail.
 	icmpType := nft.Join(ipv6.match(), protocol(network.ICMPv6), transport(0, 1, nft.Register))
 	c.batch.Rule(chain, icmpType, nft.Within([]byte{listenerQuery}, []byte{redirect}), nft.Accept())
@@ -90,11 +93,10 @@ func (c chooser) spare(next string) string {
 			if service.Address.IsValid() {
 				host = address(netip.PrefixFrom(service.Address, service.Address.BitLen()), at)
 			}
-			for _, p := range withPorts {
-				c.batch.Rule(chain, protocol(p), host, port(at, nft.Register), nft.Is(nft.Big16(service.Port)), nft.Accept())
-			}
+			c.batch.Rule(services, port(at, nft.Register), nft.Is(nft.Big16(service.Port)), host, nft.Accept())
 		}
 	}
+	c.batch.Rule(services, nft.Goto(next))
 	c.batch.Rule(chain, nft.Goto(next))
 	return chain
 }
