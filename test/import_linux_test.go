@@ -106,22 +106,27 @@ func BenchmarkImport(b *testing.B) {
 		for _, megabytes := range []int{50, 500} {
 			b.Run(fmt.Sprintf("%d_a_segment/%dMB", perSegment, megabytes), func(b *testing.B) {
 				capture := steadyCapture(b, megabytes*1e6, perSegment)
-				b.SetBytes(int64(megabytes) * 1e6)
-				var (
-					peak float64
-					cpu  time.Duration
-				)
-				for b.Loop() {
-					cmd := medCommand(b, "import", capture, "-o", capture+".med", "--force")
-					if result := runCommand(b, cmd); result.status != 0 {
-						b.Fatal(result.stderr)
-					}
-					peak = max(peak, peakMemory(cmd))
-					cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-				}
-				b.ReportMetric(peak, "peak-MiB")
-				b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
+				b.Run("checkpoints", func(b *testing.B) { timeImport(b, capture, megabytes) })
+				b.Run("none", func(b *testing.B) { timeImport(b, capture, megabytes, "--no-checkpoints") })
 			})
 		}
 	}
+}
+
+func timeImport(b *testing.B, capture string, megabytes int, flags ...string) {
+	b.SetBytes(int64(megabytes) * 1e6)
+	var (
+		peak float64
+		cpu  time.Duration
+	)
+	for b.Loop() {
+		cmd := medCommand(b, append([]string{"import", capture, "-o", capture + ".med", "--force"}, flags...)...)
+		if result := runCommand(b, cmd); result.status != 0 {
+			b.Fatal(result.stderr)
+		}
+		peak = max(peak, peakMemory(cmd))
+		cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}
+	b.ReportMetric(peak, "peak-MiB")
+	b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
 }

@@ -23,6 +23,7 @@ type importFlags struct {
 	output  string
 	offsets []string
 	force   bool
+	bare    bool
 	json    *bool
 }
 
@@ -52,6 +53,7 @@ With --since and --until the trace holds only that span, and the state at its st
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "the trace `FILE` to write")
 	cmd.Flags().StringArrayVar(&f.offsets, "offset", nil, "correct a clock: `SOURCE=DURATION` is added to its times (repeatable)")
 	cmd.Flags().BoolVarP(&f.force, "force", "f", false, "replace FILE if it exists")
+	cmd.Flags().BoolVar(&f.bare, "no-checkpoints", false, "import several times faster; each later question then replays from the start")
 	f.json = jsonFlag(cmd)
 	return cmd
 }
@@ -65,7 +67,7 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	bar := newProgress(cmd)
-	options := ops.ImportOptions{OpenOptions: f.options(cmd, bar), Replace: f.force}
+	options := ops.ImportOptions{OpenOptions: f.options(cmd, bar), Replace: f.force, NoCheckpoints: f.bare}
 	if f.spanGiven() {
 		options.Cut = f.span
 	}

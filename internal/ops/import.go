@@ -29,6 +29,9 @@ type ImportOptions struct {
 	OpenOptions
 	// Replace allows the output to take the place of a file that exists.
 	Replace bool
+	// NoCheckpoints leaves out the trace's cache. Making that means playing every update, which takes
+	// several times as long as all else.
+	NoCheckpoints bool
 	// Cut chooses the part of the merged inputs to keep. A zero Moment leaves that end whole.
 	Cut func(whole *Source) (since, until replay.Moment, err error)
 }
@@ -60,7 +63,7 @@ func Import(ctx context.Context, output string, inputs []monitor.Input, options 
 		}
 	}
 	err = writeAtomically(output, options.Replace, func(path string) error {
-		span, err = writeTrace(ctx, path, events, options.task("writing"))
+		span, err = options.writeTrace(ctx, path, events)
 		return err
 	})
 	return span, err
@@ -166,7 +169,7 @@ const (
 )
 
 // writeTrace reads events on one goroutine while another stores and indexes them.
-func writeTrace(ctx context.Context, path string, events iter.Seq2[traces.Event, error], progress func(done, total int64)) (traces.Span, error) {
+func (o ImportOptions) writeTrace(ctx context.Context, path string, events iter.Seq2[traces.Event, error]) (traces.Span, error) {
 	w, err := traces.Create(path)
 	if err != nil {
 		return traces.Span{}, err
@@ -177,7 +180,7 @@ func writeTrace(ctx context.Context, path string, events iter.Seq2[traces.Event,
 		defer close(batches)
 		return readBatches(ctx, events, batches)
 	})
-	group.Go(func() error { return storeBatches(ctx, w, batches, progress) })
+	group.Go(func() error { return o.storeBatches(ctx, w, batches) })
 	err = group.Wait()
 	span := w.Span()
 	return span, errors.Join(err, w.Close())
@@ -216,18 +219,18 @@ func readBatches(ctx context.Context, events iter.Seq2[traces.Event, error], bat
 	return send()
 }
 
-func storeBatches(ctx context.Context, w *traces.Writer, batches <-chan []traces.Event, progress func(done, total int64)) error {
+func (o ImportOptions) storeBatches(ctx context.Context, w *traces.Writer, batches <-chan []traces.Event) error {
 	indexer, err := playback.NewIndexer(ctx, nil, tracefile.CacheOf(w))
 	if err != nil {
 		return err
 	}
-	var done int64
+	done, progress := int64(0), o.task("writing")
 	for batch := range batches {
 		if err := w.Write(batch...); err != nil {
 			return err
 		}
-		for _, event := range batch {
-			if err := indexer.Add(event); err != nil {
+		for i := 0; i < len(batch) && !o.NoCheckpoints; i++ {
+			if err := indexer.Add(batch[i]); err != nil {
 				return err
 			}
 		}
