@@ -27,14 +27,15 @@ func TestRecordServesEveryReadingCommand(t *testing.T) {
 	r := newRecordRig(t)
 	r.addLinkedPair()
 	r.record("--ovs")
-	r.caughtUp("b")
+	start := r.caughtUp("b")
 	r.Ofctl("add-flow", "b", "ip,nw_dst=192.0.2.3,actions=output:2")
 	r.caughtUp("b")
 	for line, want := range map[string]string{
-		"info T":         "a",
-		"log T --node b": "192.0.2.3",
-		"show T a":       "192.0.2.2",
-		"topology T":     "b:1",
+		"info T":                          "a",
+		"log T --node b":                  "192.0.2.3",
+		"show T a":                        "192.0.2.2",
+		"topology T":                      "b:1",
+		"diff T " + start.time() + " end": "192.0.2.3",
 		"trace T a in_port=2,ip,nw_dst=192.0.2.2": "delivered",
 		"check T --json": `"findings": []`,
 		"import T -o " + r.trace + ".copy --json": `"events"`,
