@@ -18,6 +18,8 @@ type assessor struct {
 	*assessment
 	starts []forward.Start
 	real   bdd.Set // the headers that real packets can have; Empty until needed
+	// divert, if not nil, takes what would be reported.
+	divert func(at site, nodes []*model.Node, here, all forward.Answer)
 }
 
 // explore follows the packets of a scope from the entries, and begins a new assessment.
@@ -55,6 +57,10 @@ func (a *assessor) settled(set bdd.Set) bdd.Set { return a.Sets.Always(set, forw
 // report records the packets of here as a symptom. all is what goes wrong in that way at any site:
 // a packet that escapes all of it, if some uncertain rule stands or is gone, is only in doubt.
 func (a *assessor) report(at site, nodes []*model.Node, here, all forward.Answer) {
+	if a.divert != nil {
+		a.divert(at, nodes, here, all)
+		return
+	}
 	sure, doubted := traffic{}, traffic{}
 	for _, v := range a.Starts {
 		set := a.Sets.Sometimes(a.Sets.And(here[v.Index], all[v.Index]), forward.FirstWorld)

@@ -47,6 +47,8 @@ type finding struct {
 	grown   time.Time
 	// foldable says that a message of a recording began it.
 	foldable bool
+	// prior says that it stood before the change that is being checked, so it takes no more packets.
+	prior bool
 }
 
 // reconcile ends what is over within the reviewed packets, and opens or extends a finding for what
@@ -148,7 +150,7 @@ func (c *checker) heir(t trigger, at site, headers bdd.Set, opened []*finding) *
 		}
 	}
 	for _, f := range c.open {
-		if f.Kind != at.kind {
+		if f.Kind != at.kind || f.prior {
 			continue
 		}
 		here := slices.Contains(f.sites, at)

@@ -131,3 +131,15 @@ func (m Match) opaqueWithin(other Match) bool {
 	}
 	return true
 }
+
+// Fixing returns the part of m in which one more bit of a word has a value.
+func (m Match) Fixing(word int, bit, value uint64) Match {
+	terms := slices.Clone(m.Terms)
+	at, found := slices.BinarySearchFunc(terms, word, func(t Term, word int) int { return t.Word - word })
+	if !found {
+		terms = slices.Insert(terms, at, Term{Word: word})
+	}
+	terms[at].Mask |= bit
+	terms[at].Value |= value
+	return Match{Terms: terms}
+}

@@ -2,7 +2,6 @@ package forward
 
 import (
 	"math/bits"
-	"slices"
 
 	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/model"
@@ -44,23 +43,12 @@ func (f *Facts) cut(cuts []flow.Match, scope flow.Match, matches []flow.Match) [
 				}
 			}
 			if shared := len(halves[0]) + len(halves[1]) - len(matches); 4*shared <= len(matches) {
-				cuts = f.cut(cuts, fixing(scope, word, bit, 0), halves[0])
-				return f.cut(cuts, fixing(scope, word, bit, bit), halves[1])
+				cuts = f.cut(cuts, scope.Fixing(word, bit, 0), halves[0])
+				return f.cut(cuts, scope.Fixing(word, bit, bit), halves[1])
 			}
 		}
 	}
 	return append(cuts, scope)
-}
-
-func fixing(m flow.Match, word int, bit, value uint64) flow.Match {
-	terms := slices.Clone(m.Terms)
-	at, found := slices.BinarySearchFunc(terms, word, func(t flow.Term, word int) int { return t.Word - word })
-	if !found {
-		terms = slices.Insert(terms, at, flow.Term{Word: word})
-	}
-	terms[at].Mask |= bit
-	terms[at].Value |= value
-	return flow.Match{Terms: terms}
 }
 
 // overlapping returns the matches of a node's rules that overlap a scope, unless it cannot have

@@ -27,7 +27,7 @@ func (g *Graph) gatherVersions(v *Vertex) {
 		g.scratch = g.scratch[:first]
 		for _, x := range exits {
 			when, may := g.Sets.And(x.When, version), g.Sets.And(x.May, version)
-			i := slices.IndexFunc(g.scratch[:first], func(y *Exit) bool { return y.End == x.End && y.Out == x.Out && y.next == x.next })
+			i := slices.IndexFunc(g.scratch[:first], func(y *Exit) bool { return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.next == x.next })
 			if i < 0 {
 				guarded := g.keepExit(x)
 				guarded.When, guarded.May = when, may
@@ -38,4 +38,12 @@ func (g *Graph) gatherVersions(v *Vertex) {
 			}
 		}
 	})
+}
+
+// In returns the same facts for a clone of their network. They last until the next Learn.
+func (f *Facts) In(clone *model.Network) *Facts {
+	f.Complete()
+	twin := *f
+	twin.Network, twin.hosts = clone, indexHosts(clone.Hosts)
+	return &twin
 }
