@@ -3,7 +3,6 @@ package emulator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,8 +71,13 @@ func (l *Lab) Send(ctx context.Context, node string, packet network.Packet) (pat
 
 // entrance returns the port that a packet comes in at, and builds one that nothing has named before.
 func (l *Lab) entrance(n *model.Node, id string) (*plan.Port, error) {
-	if id == "" && n.Switch != nil {
-		return nil, errors.New("a real packet needs a port to come in at: give in_port")
+	if n.Switch != nil && (id == "" || strings.EqualFold(id, flow.PortID(flow.PortController))) {
+		// It comes as a packet-out, like one from a patch port.
+		number, named := n.NamedPort(id)
+		if !named {
+			number = flow.PortAny
+		}
+		return &plan.Port{End: model.End{Node: n, Port: number}, Kind: plan.Patch}, nil
 	} else if n.Router != nil && (id == "" || id == ownPort) {
 		return nil, nil
 	}
