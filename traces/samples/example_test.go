@@ -1,0 +1,14 @@
+package samples_test
+
+import (
+	"fmt"
+	"io/fs"
+
+	"github.com/med/med/traces/samples"
+)
+
+// To open a sample, first save it with os.CopyFS.
+func Example() {
+	fmt.Println(fs.Glob(samples.Files, "*"))
+	// Output: [outage.med reroute.pcap] <nil>
+}
