@@ -80,6 +80,8 @@ type checkRun struct {
 	recording *playback.Recording
 	player    *playback.Player
 	options   Options
+	// take, if not nil, is given each step in place of observeStep.
+	take func(*playback.Step) error
 }
 
 func beginCheck(ctx context.Context, recording *replay.Recording, options Options) (*checkRun, error) {
@@ -99,7 +101,7 @@ func beginCheck(ctx context.Context, recording *replay.Recording, options Option
 		}
 	}
 	player := source.Begin()
-	run := &checkRun{newChecker(player.Network, options.Only, obligations), source, player, options}
+	run := &checkRun{checker: newChecker(player.Network, options.Only, obligations), recording: source, player: player, options: options}
 	if options.Since != (replay.Moment{}) {
 		since, err := source.Resolve(playback.Moment(options.Since))
 		if err != nil {
@@ -114,8 +116,10 @@ func beginCheck(ctx context.Context, recording *replay.Recording, options Option
 func (r *checkRun) advance(ctx context.Context) error {
 	const progressEvery = 1 << 10
 	for step, err := range r.player.Steps(ctx, playback.Moment(r.options.Until)) {
-		if err == nil && len(step.Changes) > 0 {
-			err = r.observe(ctx, stepTrigger(step))
+		if err == nil && r.take != nil {
+			err = r.take(step)
+		} else if err == nil {
+			err = r.observeStep(ctx, step)
 		}
 		if err != nil {
 			return err
@@ -125,6 +129,13 @@ func (r *checkRun) advance(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (r *checkRun) observeStep(ctx context.Context, step *playback.Step) error {
+	if len(step.Changes) == 0 {
+		return nil
+	}
+	return r.observe(ctx, stepTrigger(step))
 }
 
 func (r *checkRun) finish(ctx context.Context) (Report, error) {

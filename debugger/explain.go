@@ -31,11 +31,7 @@ func (c *checker) begin(t trigger, s *symptom, fresh traffic) *finding {
 	}
 	var guilty []use
 	f.Reason, guilty = c.explain(s.site, &shown[0], paths)
-	f.Rules = make([]NodeRule, len(guilty))
-	for i, u := range guilty {
-		rule, _ := ruleOf(u.Use)
-		f.Rules[i] = NodeRule{u.node.Name, rule}
-	}
+	f.Rules = nodeRules(guilty)
 	if len(t.changes) > 0 && (!t.dump || c.known[shown[0].Last().Node]) {
 		f.Cause = t.cause(shown)
 	} else {
@@ -93,6 +89,15 @@ func (s site) shownBy(path *forward.Path) bool {
 type use struct {
 	node *model.Node
 	forward.Use
+}
+
+func nodeRules(uses []use) []NodeRule {
+	rules := make([]NodeRule, len(uses))
+	for i, u := range uses {
+		rule, _ := ruleOf(u.Use)
+		rules[i] = NodeRule{u.node.Name, rule}
+	}
+	return rules
 }
 
 // lastUse returns the last rule that a packet met in a hop, if any.

@@ -138,15 +138,19 @@ func (o *obligation) scope(within flow.Match) (scope flow.Match, ok bool) {
 	return scope, true
 }
 
+// anyMAC widens a scope. A gateway's address is not known, so a change for one MAC address may matter for all.
+func anyMAC(scope flow.Match) flow.Match {
+	return flow.Match{Terms: slices.DeleteFunc(slices.Clone(scope.Terms), func(t flow.Term) bool { return t.Word == flow.EthDst.Span().Start/64 })}
+}
+
 // enforce brings the findings of the policy up to date for the packets of some scopes.
 func (c *checker) enforce(ctx context.Context, t trigger, scopes []flow.Match) error {
 	if len(c.policy) == 0 {
 		return nil
 	}
-	// A gateway's address is not known, so a change for one MAC address may matter for all.
 	wide := make([]flow.Match, len(scopes))
 	for i, scope := range scopes {
-		wide[i].Terms = slices.DeleteFunc(slices.Clone(scope.Terms), func(t flow.Term) bool { return t.Word == flow.EthDst.Span().Start/64 })
+		wide[i] = anyMAC(scope)
 	}
 	total := newAssessment()
 	for i := range c.policy {

@@ -1,8 +1,15 @@
 package debugger
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"strconv"
 	"time"
+
+	"github.com/med/med/debugger/internal/ordering"
+	"github.com/med/med/internal/playback"
+	"github.com/med/med/replay"
 )
 
 // The values that a zero Settle and a zero Budget stand for.
@@ -21,6 +28,8 @@ type Ordering struct {
 	// reply to a barrier shows that they are done.
 	Reorder bool
 }
+
+func (o Ordering) settle() time.Duration { return cmp.Or(o.Settle, DefaultSettle) }
 
 // RaceOptions adjust a search of every order. Each may be left zero.
 type RaceOptions struct {
@@ -58,4 +67,55 @@ type Message struct {
 	Line  int       `json:"line,omitempty"`
 	Time  time.Time `json:"time,omitzero"`
 	Text  string    `json:"text"`
+}
+
+// Races returns what goes wrong in any order that a recording's messages could have applied in.
+// What [Check] finds is among that, marked as having happened.
+func Races(ctx context.Context, recording *replay.Recording, options RaceOptions) (Report, error) {
+	if err := options.validate(); err != nil {
+		return Report{}, err
+	}
+	run, err := beginCheck(ctx, recording, options.Options)
+	if err != nil {
+		return Report{}, err
+	}
+	r := newRacer(ctx, run.checker, options)
+	tracker := &ordering.Tracker{Queue: r.queue, Settle: options.settle()}
+	tracker.Leaving = func(next playback.Moment) {
+		if run.keeps == nil || run.keeps(next) {
+			r.search(formatMoment(tracker.Now, next.Time.Equal(tracker.Now.Time)))
+		}
+	}
+	run.changed = r.hear
+	run.take = func(step *playback.Step) error {
+		m := tracker.Take(step)
+		err := run.observeStep(ctx, step)
+		r.noteFindings(m)
+		return err
+	}
+	if err := run.advance(ctx); err != nil {
+		return Report{}, err
+	}
+	end := run.player.Moment()
+	if tracker.Expire(end.Time); options.Until == (replay.Moment{}) {
+		tracker.Expire(end.Time.Add(tracker.Settle))
+	}
+	r.search(formatMoment(end, true))
+
+	report, err := run.finish(ctx)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return Report{}, err
+	}
+	if tracker.Monitored {
+		report.Notes = append(report.Notes, "not checked: other orders of the changes that switches reported, since only the controller's channel shows what it waited for")
+	}
+	return r.complete(report), nil
+}
+
+// formatMoment names a moment by its time or, if another event may share that, by its event.
+func formatMoment(at playback.Moment, shared bool) string {
+	if shared && at.Event != 0 {
+		return "@" + strconv.FormatUint(at.Event, 10)
+	}
+	return at.Time.UTC().Format(time.RFC3339Nano)
 }

@@ -73,14 +73,17 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
 		Example: `  med check capture.pcap
   med check net.med --since 15:20:08 --only loop
   med check sosreport-host1/ --policy policy.yaml --json
+  med check dumps/ --apply change.txt
   med check net.med --follow`,
 		Args: wantArgs(1, 1),
 		RunE: f.run,
 	}
 	f.register(cmd)
+	f.registerApply(cmd, "report what is brought about, line by line, by")
 	cmd.Flags().BoolVar(&f.follow, "follow", false, "follow a recording in progress, and print findings as they open and close")
 	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, and mark its finding confirmed or not")
 	cmd.MarkFlagsMutuallyExclusive("follow", "confirm")
+	cmd.MarkFlagsMutuallyExclusive("follow", "apply")
 	return cmd
 }
 
@@ -104,25 +107,22 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 		return f.followRecording(cmd, source, options, p)
 	}
 
+	w, err := f.witnesses(cmd, source, &options)
+	if err != nil {
+		return err
+	}
 	bar := newProgress(cmd)
 	options.Progress = func(done, total int64) { bar.report("checking", done, total) }
-	report, err := debugger.Check(cmd.Context(), source.Recording, options)
-	bar.clear()
-	if err != nil {
-		return err
-	}
-	if f.confirm {
-		err = confirmAndPrint(cmd, p, *f.json, source, report)
-	} else if *f.json {
-		err = printJSON(cmd, report)
+	var report debugger.Report
+	if w.Change != nil {
+		report, err = w.Change.Check(cmd.Context(), options)
 	} else {
-		p.report(report)
-		err = p.Flush()
+		report, err = debugger.Check(cmd.Context(), source.Recording, options)
 	}
-	if err != nil {
+	if bar.clear(); err != nil {
 		return err
 	}
-	return statusOf(report)
+	return f.conclude(cmd, p, w, report, f.confirm)
 }
 
 // followRecording prints findings until the recording ends or the user interrupts. With --json each

@@ -57,6 +57,9 @@ Time stands still, so nothing expires.
 	}
 	flags.register(cmd)
 	flags.registerAt(cmd)
+	flags.registerOrder(cmd)
 	cmd.Flags().BoolVar(&follow, "follow", false, "keep the lab at the end of a recording in progress")
+	cmd.MarkFlagsMutuallyExclusive("follow", "order")
+	cmd.MarkFlagsMutuallyExclusive("follow", "apply")
 	return cmd
 }

@@ -87,13 +87,24 @@ type session struct {
 
 // startSession builds a lab. The caller runs it.
 func (f *labFlags) startSession(cmd *cobra.Command, source *ops.Source, at replay.Moment) (*session, error) {
-	lab, err := emulator.Start(cmd.Context(), source.Recording, at, f.options)
+	lab, err := f.startLab(cmd, source, at)
 	if err != nil {
 		return nil, err
 	}
 	s := &session{lab, cmd, map[string]bool{}}
 	s.warnOfOmissions()
 	return s, nil
+}
+
+func (f *labFlags) startLab(cmd *cobra.Command, source *ops.Source, at replay.Moment) (*emulator.Lab, error) {
+	if !f.imagined() {
+		return emulator.Start(cmd.Context(), source.Recording, at, f.options)
+	}
+	state, err := f.imaginedState(cmd, source)
+	if err != nil {
+		return nil, err
+	}
+	return emulator.Build(cmd.Context(), state, f.options)
 }
 
 func (s *session) warnOfOmissions() {

@@ -20,16 +20,6 @@ func traceLive(cmd *cobra.Command) func(*replay.State, string, network.Packet) (
 	}
 }
 
-// confirmAndPrint puts the findings of a check to real packets.
-func confirmAndPrint(cmd *cobra.Command, p *printer, asJSON bool, source *ops.Source, report debugger.Report) error {
-	var prover ops.Prover
-	proofs, err := prover.ConfirmAll(cmd.Context(), source.Recording, report.Findings)
-	if err = errors.Join(err, prover.Close()); err != nil {
-		return err
-	}
-	return printProven(cmd, p, asJSON, report, proofs)
-}
-
 // printProven prints a report with a proof for each of its findings.
 func printProven(cmd *cobra.Command, p *printer, asJSON bool, report debugger.Report, proofs []ops.Proof) error {
 	if asJSON {

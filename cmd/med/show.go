@@ -57,6 +57,7 @@ NODE is a name or a datapath id.
 	}
 	sources.register(cmd)
 	times.registerAt(cmd)
+	times.registerOrder(cmd)
 	cmd.Flags().BoolVar(&show.groups, "groups", false, "print a switch's groups, or a router's nexthop objects")
 	cmd.Flags().BoolVar(&show.meters, "meters", false, "print a switch's meters")
 	cmd.Flags().BoolVar(&show.ports, "ports", false, "print the node's ports, and whether they are live")

@@ -67,7 +67,10 @@ func (f *sourceFlags) options(cmd *cobra.Command, bar *progress) ops.OpenOptions
 }
 
 // timeFlags are --at, --since and --until. A flag that was not given is "".
-type timeFlags struct{ at, since, until string }
+type timeFlags struct {
+	at, since, until string
+	orderFlags
+}
 
 func (f *timeFlags) registerAt(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.at, "at", "", "the `TIME` to look at (default: the end)")
@@ -100,6 +103,9 @@ func (f *timeFlags) moment(cmd *cobra.Command, source *ops.Source) (replay.Momen
 
 // state returns the state at --at.
 func (f *timeFlags) state(cmd *cobra.Command, source *ops.Source) (*replay.State, error) {
+	if f.imagined() {
+		return f.imaginedState(cmd, source)
+	}
 	at, err := f.moment(cmd, source)
 	if err != nil {
 		return nil, err

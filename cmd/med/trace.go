@@ -53,6 +53,7 @@ On a router in_port is an interface name; without it the packet is the router's 
 	f.sourceFlags.register(cmd)
 	f.registerAt(cmd)
 	f.registerSpan(cmd)
+	f.registerOrder(cmd)
 	f.json = jsonFlag(cmd)
 	cmd.Flags().StringVar(&f.ctState, "ct-state", "", "the connection tracker's answer, as `FLAGS` such as est,rpl (default new)")
 	cmd.Flags().BoolVar(&f.live, "live", false, "send a real packet through a lab, and show the hops and rules that it took")
@@ -60,6 +61,9 @@ On a router in_port is an interface name; without it the packet is the router's 
 }
 
 func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
+	if f.imagined() && f.spanGiven() {
+		return errors.New("--order and --apply are of one time, so they take neither --since nor --until")
+	}
 	if f.live && (f.spanGiven() || f.ctState != "") {
 		return errors.New("--live sends one new packet at one time, so it takes neither --since, --until nor --ct-state")
 	} else if f.live {
@@ -84,7 +88,7 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if f.live && f.at == "" {
+	if (f.live || f.imagined()) && f.at == "" {
 		f.at = packet.At
 	}
 	if f.at != "" || f.spanGiven() || f.ctState != "" {

@@ -199,7 +199,11 @@ func (p *printer) findingFields(f debugger.Finding) {
 	if f.Kind == debugger.KindUnknown {
 		c = yellow
 	}
-	p.line(0, c, "%s at %s, %s", f.Kind, some(f.Nodes), describeSpan(f))
+	span := describeSpan(f)
+	if f.Race != nil {
+		span = describeRaceSpan(f)
+	}
+	p.line(0, c, "%s at %s, %s", f.Kind, some(f.Nodes), span)
 	p.field("what", "%s", f.Reason)
 	if len(f.Destinations) > 0 {
 		p.field("packets", "to %s", some(f.Destinations))
@@ -214,8 +218,15 @@ func (p *printer) findingFields(f debugger.Finding) {
 	for i, rule := range f.Rules {
 		p.field([]string{"rules", ""}[min(i, 1)], "%s: %s", rule.Node, rule.Text)
 	}
+	if f.Race != nil {
+		p.race(f)
+	}
 	if w := f.Witness; w.Node != "" {
-		p.field("see", "%s", shellCommand(append(append([]string{"med", "trace"}, p.source...), w.Node, string(w.Packet), "--at", w.At)...))
+		words := append(append([]string{"med", "trace"}, p.source...), w.Node, string(w.Packet), "--at", w.At)
+		if w.Order != "" {
+			words = append(words, "--order", w.Order)
+		}
+		p.field("see", "%s", shellCommand(words...))
 	}
 }
 

@@ -1,0 +1,251 @@
+package debugger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/med/med/debugger/internal/ordering"
+	"github.com/med/med/internal/flow"
+	"github.com/med/med/internal/forward"
+	"github.com/med/med/internal/model"
+	"github.com/med/med/internal/playback"
+	"github.com/med/med/replay"
+)
+
+// Check applies the lines in order, and returns what they bring about. Of what stood before, only
+// what is unknown about their packets is reported. Of a change that [ChangeTo] has worked out, only
+// the end counts. The options must give no span.
+func (c *Change) Check(ctx context.Context, options Options) (Report, error) {
+	run, err := c.begin(ctx, options)
+	if err != nil {
+		return Report{}, err
+	}
+	defer run.end()
+	for range c.lines {
+		if err := run.observeLine(ctx, run.applyLine()); err != nil {
+			return Report{}, err
+		}
+	}
+	if c.derived {
+		run.closed = nil
+	}
+	return run.finish(ctx)
+}
+
+// Races returns what the change brings about in any order that its barriers allow.
+func (c *Change) Races(ctx context.Context, options RaceOptions) (Report, error) {
+	if err := options.validate(); err != nil {
+		return Report{}, err
+	}
+	run, err := c.begin(ctx, options.Options)
+	if err != nil {
+		return Report{}, err
+	}
+	defer run.end()
+	r := newRacer(ctx, run.checker, options)
+	run.heard = r.hear
+	for i, m := range c.lines {
+		r.queue.Add(run.applyLine())
+		if err := run.observeLine(ctx, m); err != nil {
+			return Report{}, err
+		}
+		if r.noteFindings(m); i+1 == len(c.lines) || c.lines[i+1].Epoch != m.Epoch {
+			r.search(run.at)
+			r.queue.Complete(r.queue.Pending(), m.Time)
+		}
+	}
+	report, err := run.finish(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	if options.Reorder {
+		report.Notes = append(report.Notes, c.swapNotes()...)
+	}
+	report = r.complete(report)
+	for _, f := range report.Findings {
+		f.Happened = f.Happened && (!c.derived || f.Until == nil)
+		if len(f.Order) == 0 && f.Cause.Line != 0 && f.Happened {
+			f.Order = []Message{{Node: f.Cause.Node, Line: f.Cause.Line, Text: f.Cause.Text}}
+		}
+	}
+	return report, nil
+}
+
+// swapNotes names lines of one round whose outcome depends on their order.
+func (c *Change) swapNotes() []string {
+	var pairs []string
+	needs := ordering.Dependencies(c.lines)
+	for _, m := range c.lines {
+		if i := slices.IndexFunc(needs[m.Seq], func(other *ordering.Message) bool { return !ordering.Reorders(other, m) }); i >= 0 {
+			pairs = append(pairs, fmt.Sprintf("%d and %d", needs[m.Seq][i].Line, m.Line))
+		}
+	}
+	if pairs == nil {
+		return nil
+	}
+	return []string{fmt.Sprintf("a switch that swaps lines %s may end in another state; later rounds were checked from the written one", brief(pairs))}
+}
+
+// A changeRun is a checker that is fed the lines of a change.
+type changeRun struct {
+	*checker
+	*Change
+	options Options
+	applied int
+	// touched holds every packet that a line can affect.
+	touched []flow.Match
+	// at names the change's moment for a witness.
+	at string
+	// heard, if not nil, is told of each finding that opens or closes.
+	heard func(*finding)
+}
+
+// prepare returns a run whose checker knows of every line, and has checked nothing.
+func (c *Change) prepare(options Options) (*changeRun, error) {
+	if err := options.validate(); err != nil {
+		return nil, err
+	}
+	if options.Since != (replay.Moment{}) || options.Until != (replay.Moment{}) {
+		return nil, errors.New("a change applies to one state, so it takes no span")
+	}
+	var obligations []obligation
+	if options.Policy != nil {
+		var err error
+		if obligations, err = options.Policy.resolve(c.net); err != nil {
+			return nil, err
+		}
+	}
+	at := playback.Moment(c.from.Moment())
+	run := &changeRun{checker: newChecker(c.net, options.Only, obligations), Change: c, options: options}
+	run.at = formatMoment(at, at.Event != playback.Of(c.from.Recording()).Last)
+	run.engine.Complete()
+	var matches []flow.Match
+	for _, m := range c.lines {
+		run.engine.Learn(run.applyLine().Changes)
+		if len(matches) <= manyTouches {
+			matches = append(matches, touchedMatches(m.Changes)...)
+		}
+	}
+	run.end()
+	for i, match := range matches {
+		matches[i] = run.engine.Scope(match, nil)
+	}
+	if run.touched = everything; len(matches) <= manyTouches {
+		if scopes := ordering.Widest(matches); len(scopes) <= maxTouches {
+			run.touched = scopes
+		}
+	}
+	return run, nil
+}
+
+// manyTouches is the number of touched matches that are not worth telling apart.
+const manyTouches = 8 * maxTouches
+
+// begin returns a run that knows what was wrong before the change. The caller ends it.
+func (c *Change) begin(ctx context.Context, options Options) (*changeRun, error) {
+	run, err := c.prepare(options)
+	if err == nil {
+		err = run.settle(ctx, true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range run.open {
+		f.prior, f.Witness.At, f.Witness.Order = true, run.at, noOrder
+	}
+	run.notes, run.changed = nil, run.hear
+	return run, nil
+}
+
+// settle tests the touched packets as those of a state that the network is meant to be in.
+func (r *changeRun) settle(ctx context.Context, withPolicy bool) error {
+	if len(r.touched) == 0 {
+		return nil
+	}
+	t := trigger{at: playback.Moment(r.from.Moment()), dump: true}
+	return r.guard(t, r.touched, func() error {
+		if err := r.review(ctx, t, r.touched, true); err != nil || !withPolicy {
+			return err
+		}
+		return r.enforce(ctx, t, r.touched)
+	})
+}
+
+func (r *changeRun) hear(f *finding) {
+	if f.prior {
+		return
+	}
+	if f.Until == nil && r.applied > 0 {
+		f.From, f.Witness.At, f.Witness.Order = r.from.Moment().Time, r.at, fmt.Sprint("1-", r.lines[r.applied-1].Line)
+		r.blame(f)
+	}
+	if r.heard != nil {
+		r.heard(f)
+	}
+}
+
+// blame makes the cause of a finding a line, as it was written. One that shows only at the end is
+// put down to the last line that touches its packets, unless it has met a line's rule.
+func (r *changeRun) blame(f *finding) {
+	for _, m := range slices.Backward(r.lines[:r.applied]) {
+		if m.Line == f.Cause.Line || f.Cause.Line == 0 && slices.ContainsFunc(touchedMatches(m.Changes), func(match flow.Match) bool {
+			return r.engine.Sets.Meets(f.ever, forward.SetOf(r.engine.Sets, r.engine.Scope(match, nil)))
+		}) {
+			replaced := f.Cause.Replaced
+			f.Cause = causeOf(m)
+			f.Cause.Replaced = replaced
+			return
+		}
+	}
+}
+
+func (r *changeRun) applyLine() *ordering.Message {
+	m := r.lines[r.applied]
+	model.Redo(m.Changes)
+	r.applied++
+	return m
+}
+
+func (r *changeRun) observeLine(ctx context.Context, m *ordering.Message) error {
+	const progressEvery = 1 << 8
+	if m.Seq%progressEvery == 0 {
+		if r.options.Progress != nil {
+			r.options.Progress(int64(m.Seq), int64(len(r.lines)))
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+	}
+	return r.observe(ctx, trigger{at: playback.Moment{Time: m.Time}, origin: m.Origin, node: m.Node, changes: m.Changes, text: m.Written})
+}
+
+func (r *changeRun) finish(ctx context.Context) (Report, error) {
+	r.heard = nil
+	if r.wants(KindBlackhole) || len(r.known) < len(r.Change.net.Nodes) {
+		if err := r.settle(ctx, false); err != nil {
+			return Report{}, err
+		}
+	}
+	prior := 0
+	findings := slices.DeleteFunc(slices.Concat(r.closed, r.open), func(f *finding) bool {
+		if f.prior && f.Kind != KindUnknown && f.Until == nil {
+			prior++
+		}
+		return f.prior && (f.Kind != KindUnknown || f.Until != nil)
+	})
+	slices.SortStableFunc(findings, func(a, b *finding) int { return cmp.Compare(a.Cause.Line, b.Cause.Line) })
+	report := r.report(findings, r.from.Moment().Time)
+	if prior > 0 {
+		report.Notes = append(report.Notes, fmt.Sprintf(`not reported: what was wrong for these packets before the change and still is (%d); "med check" shows that`, prior))
+	}
+	return report, ctx.Err()
+}
+
+// end takes back the lines that have applied.
+func (r *changeRun) end() {
+	r.undo(r.applied)
+	r.applied = 0
+}
