@@ -35,7 +35,7 @@ type Bridge struct {
 	set  *Set
 	// versions are those to speak, best first. The recorded switch's own keeps its rules' spelling.
 	versions [2]openflow.Version
-	conns    map[openflow.Version]*conn
+	conns    map[openflow.Version]*ovs.Channel
 
 	config   string
 	ports    map[uint32]heldPort
@@ -128,20 +128,16 @@ func (s *Set) Close() {
 
 func (b *Bridge) close() {
 	for _, c := range b.conns {
-		c.close()
+		c.Close()
 	}
 	clear(b.conns)
 }
 
-func (b *Bridge) conn(ctx context.Context, version openflow.Version) (*conn, error) {
+func (b *Bridge) conn(ctx context.Context, version openflow.Version) (*ovs.Channel, error) {
 	if c := b.conns[version]; c != nil {
 		return c, nil
 	}
-	socket, err := b.set.OVS.Dial(b.name)
-	if err != nil {
-		return nil, err
-	}
-	c, err := newConn(ctx, socket, version, b.hear)
+	c, err := b.set.OVS.OpenChannel(ctx, b.name, version, b.hear)
 	if err == nil {
 		b.conns[version] = c
 	}
@@ -154,5 +150,5 @@ func (b *Bridge) ask(ctx context.Context, version openflow.Version, bodies ...an
 	if err != nil {
 		return nil, err
 	}
-	return c.ask(ctx, bodies...)
+	return c.Ask(ctx, bodies...)
 }

@@ -86,7 +86,7 @@ func (s *Set) AddBridges(ctx context.Context, p *plan.Plan) error {
 
 func (s *Set) newBridge(name string) *Bridge {
 	s.bridges[name] = &Bridge{
-		name: name, set: s, conns: map[openflow.Version]*conn{}, ports: map[uint32]heldPort{}, failures: map[string]string{},
+		name: name, set: s, conns: map[openflow.Version]*ovs.Channel{}, ports: map[uint32]heldPort{}, failures: map[string]string{},
 		rules: map[*model.Rule]struct{}{}, refused: map[any]string{},
 	}
 	return s.bridges[name]

@@ -175,7 +175,7 @@ func (b *Bridge) send(ctx context.Context, updates []any, versions []openflow.Ve
 		for i, place := range places {
 			bodies[i] = updates[place]
 		}
-		_, refused, err := c.exchange(ctx, bodies)
+		_, refused, err := c.Exchange(ctx, bodies)
 		if err != nil {
 			return nil, err
 		}

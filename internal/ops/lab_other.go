@@ -11,7 +11,7 @@ import (
 	"github.com/med/med/replay"
 )
 
-var errNoLab = errors.New("real packets need a lab, which needs Linux")
+var errNoLab = errors.New("this needs a lab, which needs Linux")
 
 type proofLab struct{}
 
@@ -22,3 +22,5 @@ func (*proofLab) close() error                                         { return 
 func (*proofLab) send(context.Context, string, network.Packet) ([]debugger.Path, error) {
 	return nil, errNoLab
 }
+
+func retold(context.Context, *replay.State) (*replay.State, error) { return nil, errNoLab }

@@ -1,4 +1,4 @@
-package bridges
+package ovs
 
 import (
 	"bytes"
@@ -9,8 +9,8 @@ import (
 	"github.com/med/med/internal/openflow"
 )
 
-// A conn is an OpenFlow connection to a bridge. One exchange runs at a time.
-type conn struct {
+// A Channel is an OpenFlow connection to a bridge. One exchange runs at a time.
+type Channel struct {
 	socket  net.Conn
 	version openflow.Version
 	xid     uint32
@@ -21,26 +21,33 @@ type conn struct {
 // Without table ids, OpenFlow 1.0 reaches only table 0.
 var dialect = openflow.Dialect{TableIDs: true}
 
-func newConn(ctx context.Context, socket net.Conn, version openflow.Version, heard func(*openflow.PacketIn)) (*conn, error) {
-	c := &conn{socket: socket, version: version, replies: make(chan []byte, 16), closed: make(chan struct{})}
-	go c.read(heard)
-	greeting := []any{&openflow.Hello{}}
+// OpenChannel connects to a bridge in one version. Heard, if not nil, is given the packet-ins. The
+// caller closes the channel.
+func (c *Client) OpenChannel(ctx context.Context, bridge string, version openflow.Version, heard func(*openflow.PacketIn)) (*Channel, error) {
+	socket, err := c.Dial(bridge)
+	if err != nil {
+		return nil, err
+	}
+	channel := &Channel{socket: socket, version: version, replies: make(chan []byte, 16), closed: make(chan struct{})}
+	go channel.read(heard)
+	greeting := []any{&openflow.Hello{Versions: []openflow.Version{version}}}
 	if version == openflow.V10 {
 		greeting = append(greeting, &openflow.FlowModTableID{Enable: true}, &openflow.SetFlowFormat{Format: 2})
 	}
-	if _, err := c.ask(ctx, greeting...); err != nil {
-		c.close()
+	if _, err := channel.Ask(ctx, greeting...); err != nil {
+		channel.Close()
 		return nil, err
 	}
-	return c, nil
+	return channel, nil
 }
 
-func (c *conn) close() {
+// Close ends the connection.
+func (c *Channel) Close() {
 	close(c.closed)
 	c.socket.Close()
 }
 
-func (c *conn) read(heard func(*openflow.PacketIn)) {
+func (c *Channel) read(heard func(*openflow.PacketIn)) {
 	defer close(c.replies)
 	for reader := openflow.NewReader(c.socket); ; {
 		msg, err := reader.Next()
@@ -53,7 +60,7 @@ func (c *conn) read(heard func(*openflow.PacketIn)) {
 			if reply, err := openflow.Encode(openflow.Message{Version: c.version, XID: openflow.XID(msg), Body: &openflow.EchoReply{}}); err == nil {
 				go func() { _, _ = c.socket.Write(reply) }()
 			}
-		case kind == openflow.TypePacketIn:
+		case kind == openflow.TypePacketIn && heard != nil:
 			if m, err := openflow.Decode(bytes.Clone(msg)); err == nil {
 				heard(m.Body.(*openflow.PacketIn))
 			}
@@ -67,9 +74,9 @@ func (c *conn) read(heard func(*openflow.PacketIn)) {
 	}
 }
 
-// exchange sends messages and then a barrier. It returns the replies, and by its index the reason for
+// Exchange sends messages and then a barrier. It returns the replies, and by its index the reason for
 // each message that could not be encoded or was refused.
-func (c *conn) exchange(ctx context.Context, bodies []any) (replies []any, refused map[int]error, err error) {
+func (c *Channel) Exchange(ctx context.Context, bodies []any) (replies []any, refused map[int]error, err error) {
 	refused = map[int]error{}
 	first := c.xid + 1
 	c.xid += uint32(len(bodies)) + 1
@@ -106,9 +113,9 @@ func (c *conn) exchange(ctx context.Context, bodies []any) (replies []any, refus
 	}
 }
 
-// ask is exchange for messages that must all be taken.
-func (c *conn) ask(ctx context.Context, bodies ...any) ([]any, error) {
-	replies, refused, err := c.exchange(ctx, bodies)
+// Ask is Exchange for messages that must all be taken.
+func (c *Channel) Ask(ctx context.Context, bodies ...any) ([]any, error) {
+	replies, refused, err := c.Exchange(ctx, bodies)
 	for i, reason := range refused {
 		return nil, fmt.Errorf("%T: %w", bodies[i], reason)
 	}
