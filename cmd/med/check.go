@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -55,6 +56,7 @@ func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *ops.Source) (opt
 type checkFlags struct {
 	verdictFlags
 	follow, confirm bool
+	html            string
 }
 
 func newCheckCommand() *cobra.Command {
@@ -74,6 +76,7 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
   med check net.med --since 15:20:08 --only loop
   med check sosreport-host1/ --policy policy.yaml --json
   med check dumps/ --apply change.txt
+  med check net.med --html postmortem.html
   med check net.med --follow`,
 		Args: wantArgs(1, 1),
 		RunE: f.run,
@@ -82,8 +85,10 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
 	f.registerApply(cmd, "report what is brought about, line by line, by")
 	cmd.Flags().BoolVar(&f.follow, "follow", false, "follow a recording in progress, and print findings as they open and close")
 	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, and mark its finding confirmed or not")
+	cmd.Flags().StringVar(&f.html, "html", "", "also write a report with pictures to this `FILE`, for a browser")
 	cmd.MarkFlagsMutuallyExclusive("follow", "confirm")
 	cmd.MarkFlagsMutuallyExclusive("follow", "apply")
+	cmd.MarkFlagsMutuallyExclusive("follow", "html")
 	return cmd
 }
 
@@ -122,7 +127,8 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 	if bar.clear(); err != nil {
 		return err
 	}
-	return f.conclude(cmd, p, w, report, f.confirm)
+	status := f.conclude(cmd, p, w, report, f.confirm)
+	return cmp.Or(writeHTMLReport(cmd, f.html, source, report), status)
 }
 
 // followRecording prints findings until the recording ends or the user interrupts. With --json each

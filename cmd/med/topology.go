@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/med/med/internal/picture"
 	"github.com/med/med/internal/plain"
 	"github.com/med/med/internal/topofile"
 	"github.com/med/med/network"
@@ -21,6 +22,7 @@ var topologyFormats = map[string]func(io.Writer, []network.Node, network.Topolog
 	"yaml": func(w io.Writer, _ []network.Node, t network.Topology) error { return topofile.Write(w, t) },
 	"json": func(w io.Writer, _ []network.Node, t network.Topology) error { return topofile.WriteJSON(w, t) },
 	"dot":  writeDot,
+	"svg":  func(w io.Writer, n []network.Node, t network.Topology) error { return picture.Lay(n, t).WriteSVG(w) },
 }
 
 func newTopologyCommand() *cobra.Command {
@@ -34,6 +36,7 @@ a picture. Links come from LLDP, patch ports and veth peers; hosts from packet-i
 
 ` + sourceHelp,
 		Example: `  med topology capture.pcap > topology.yaml
+  med topology outage.med --format svg > network.svg
   med topology outage.med --format dot | dot -Tpng > network.png`,
 		Args: wantArgs(1, 1),
 	}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/med/med/debugger"
+	"github.com/med/med/internal/listen"
+	"github.com/med/med/internal/ops"
+	"github.com/med/med/internal/web"
+)
+
+func init() { commands = append(commands, newUICommand) }
+
+// usualUIPort is tried first, so that a link still works after a restart.
+const usualUIPort = "8653"
+
+type uiFlags struct {
+	sourceFlags
+	listen, policy string
+	hosts          []string
+	json           *bool
+}
+
+func newUICommand() *cobra.Command {
+	var f uiFlags
+	cmd := &cobra.Command{
+		Use:     "ui SOURCE",
+		GroupID: groupAsk,
+		Short:   "See the network at any moment, and its findings, in a browser",
+		Long: `Serve a page with the source's timeline, findings, topology, packet paths and tables, until
+interrupted. It follows a recording in progress, and only reads.
+
+It listens on loopback. On any other address it needs a token, which is part of the address
+that it prints. The traffic is not encrypted, so prefer an SSH tunnel.
+
+` + sourceHelp,
+		Example: `  med ui capture.pcap
+  med ui net.med --policy policy.yaml --listen 8080
+  med ui net.med --listen 0.0.0.0:8653 --allow-host noc.example.net`,
+		Args: wantArgs(1, 1),
+		RunE: f.run,
+	}
+	f.register(cmd)
+	f.json = jsonFlag(cmd)
+	cmd.Flags().StringVar(&f.listen, "listen", "", "listen on this `ADDRESS` (default: 127.0.0.1:"+usualUIPort+", or a free port)")
+	cmd.Flags().StringSliceVar(&f.hosts, "allow-host", nil, "also answer to this host `NAME`")
+	cmd.Flags().StringVar(&f.policy, "policy", "", "also check the rules of a policy `FILE`")
+	return cmd
+}
+
+func (f *uiFlags) run(cmd *cobra.Command, args []string) (err error) {
+	options := web.Options{Reopen: func(ctx context.Context) (*ops.Source, error) {
+		return ops.Open(ctx, args[0], ops.OpenOptions{Topology: f.topology})
+	}}
+	if f.policy != "" {
+		if options.Policy, err = debugger.ReadPolicy(f.policy); err != nil {
+			return err
+		}
+	}
+	listener, err := f.bind()
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer listener.Close()
+	source, err := f.open(cmd, args[0])
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	server, err := web.NewServer(cmd.Context(), source, options)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+
+	guard := web.NewGuard(listener.Addr().(*net.TCPAddr).AddrPort(), f.hosts)
+	if *f.json {
+		err = printJSON(cmd, map[string]string{"url": guard.URL()})
+	} else {
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), guard.URL())
+		fmt.Fprintln(cmd.ErrOrStderr(), "Open that address in a browser. Press Ctrl-C to stop.")
+	}
+	if err != nil {
+		return err
+	}
+	httpServer := &http.Server{Handler: guard.Protect(server), ReadHeaderTimeout: 10 * time.Second}
+	context.AfterFunc(cmd.Context(), func() { httpServer.Close() })
+	if err := httpServer.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// bind opens the listener. A host name in --listen is one that the page answers to.
+func (f *uiFlags) bind() (net.Listener, error) {
+	if f.listen != "" {
+		address := listen.Loopback(f.listen)
+		if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil { // Listen reports a bad address
+			f.hosts = append(f.hosts, host)
+		}
+		return net.Listen("tcp", address)
+	}
+	if listener, err := net.Listen("tcp", listen.Loopback(usualUIPort)); err == nil {
+		return listener, nil
+	}
+	return net.Listen("tcp", listen.Loopback("0"))
+}
+
+// writeHTMLReport writes the file of --html, if that was given. It never replaces the source.
+func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, report debugger.Report) error {
+	if path == "" {
+		return nil
+	}
+	if target, err := os.Stat(path); err == nil {
+		if read, err := os.Stat(source.Path); err == nil && os.SameFile(target, read) {
+			return fmt.Errorf("--html: %s is the source; name another file", path)
+		}
+	}
+	var scope []string
+	for _, name := range []string{"at", "since", "until", "only", "policy", "apply", "topology"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed {
+			scope = append(scope, "--"+name, strings.Trim(flag.Value.String(), "[]"))
+		}
+	}
+	var page bytes.Buffer
+	err := web.WriteReport(cmd.Context(), &page, source, report, shellCommand(scope...))
+	if err == nil {
+		err = os.WriteFile(path, page.Bytes(), 0o666)
+	}
+	if err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	return nil
+}
