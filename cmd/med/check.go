@@ -128,7 +128,7 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	status := f.conclude(cmd, p, w, report, f.confirm)
-	return cmp.Or(writeHTMLReport(cmd, f.html, source, report), status)
+	return cmp.Or(writeHTMLReport(cmd, f.html, source, w, report), status)
 }
 
 // followRecording prints findings until the recording ends or the user interrupts. With --json each

@@ -117,7 +117,7 @@ func (f *uiFlags) bind() (net.Listener, error) {
 }
 
 // writeHTMLReport writes the file of --html, if that was given. It never replaces the source.
-func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, report debugger.Report) error {
+func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, witnesses ops.Witnesses, report debugger.Report) error {
 	if path == "" {
 		return nil
 	}
@@ -133,7 +133,7 @@ func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, report
 		}
 	}
 	var page bytes.Buffer
-	err := web.WriteReport(cmd.Context(), &page, source, report, shellCommand(scope...))
+	err := web.WriteReport(cmd.Context(), &page, source, witnesses, report, shellCommand(scope...))
 	if err == nil {
 		err = os.WriteFile(path, page.Bytes(), 0o666)
 	}

@@ -127,10 +127,15 @@ func timeText(at playback.Moment) string {
 
 func (v *Viewer) network() *model.Network { return v.cursor.player.Network }
 
+// state is valid until the next move.
+func (v *Viewer) state() *replay.State {
+	return playback.StateOf(v.Playback, v.network(), v.at).(*replay.State)
+}
+
 // Trace returns the paths of a packet. An order, as [debugger.InOrder] reads it, chooses among the
 // states that pending messages allow; without one the state is the recorded one.
 func (v *Viewer) Trace(ctx context.Context, node string, packet network.Packet, order string) (_ debugger.Paths, err error) {
-	state := playback.StateOf(v.Playback, v.network(), v.at).(*replay.State)
+	state := v.state()
 	if order != "" {
 		if state, err = debugger.InOrder(ctx, v.Recording, state.Moment(), order, debugger.Ordering{}); err != nil {
 			return debugger.Paths{}, err

@@ -1,18 +1,39 @@
 package ops
 
 import (
+	"context"
 	"slices"
 
+	"github.com/med/med/debugger"
 	"github.com/med/med/internal/model"
 	"github.com/med/med/internal/picture"
+	"github.com/med/med/internal/playback"
 	"github.com/med/med/network"
 )
 
 // Condition returns how the nodes and links stand at the viewer's moment.
-func (v *Viewer) Condition() picture.Condition {
+func (v *Viewer) Condition() picture.Condition { return v.conditionOf(v.network()) }
+
+// Witness moves to a witness, and returns its paths in the network as it meets it.
+func (v *Viewer) Witness(ctx context.Context, w Witnesses, witness debugger.Witness) (picture.Scene, error) {
+	err := v.MoveTo(ctx, witness.At)
+	if err != nil {
+		return picture.Scene{}, err
+	}
+	state := v.state()
+	if w.Change != nil || witness.Order != "" {
+		if state, err = w.State(ctx, witness); err != nil {
+			return picture.Scene{}, err
+		}
+	}
+	trace, err := debugger.Trace(state, witness.Node, witness.Packet)
+	return picture.Scene{Condition: v.conditionOf(playback.NetworkOf(state)), Paths: trace.Paths}, err
+}
+
+func (v *Viewer) conditionOf(net *model.Network) picture.Condition {
 	c := picture.Condition{Unknown: map[string]string{}}
 	nodes := map[string]*model.Node{}
-	for _, n := range v.network().Nodes {
+	for _, n := range net.Nodes {
 		if nodes[n.Name] = n; n.Status.Absent {
 			c.Absent = append(c.Absent, n.Name)
 		} else if n.Status.Unknown != "" {
@@ -20,7 +41,7 @@ func (v *Viewer) Condition() picture.Condition {
 		}
 	}
 	for _, link := range v.Wiring.Links {
-		a, b := endOf(nodes, link[0]), endOf(nodes, link[1])
+		a, b := findPort(nodes, link[0]), findPort(nodes, link[1])
 		if !wired(a, b) {
 			c.Unwired = append(c.Unwired, link)
 			continue
@@ -32,14 +53,14 @@ func (v *Viewer) Condition() picture.Condition {
 		}
 	}
 	for _, host := range v.Wiring.Hosts {
-		if end := endOf(nodes, host.At); isDead(end) && !slices.Contains(c.Dead, host.At) {
+		if end := findPort(nodes, host.At); isDead(end) && !slices.Contains(c.Dead, host.At) {
 			c.Dead = append(c.Dead, host.At)
 		}
 	}
 	for _, fault := range v.faults() {
 		for _, name := range fault.Interfaces {
 			at := network.Endpoint{Node: fault.Node, Port: name}
-			if end := endOf(nodes, at); end.Node != nil {
+			if end := findPort(nodes, at); end.Node != nil {
 				at = end.Endpoint()
 			}
 			c.Impaired = append(c.Impaired, picture.Impairment{At: at, Share: fault.Share, Effect: fault.Impairment.String()})
@@ -48,8 +69,8 @@ func (v *Viewer) Condition() picture.Condition {
 	return c
 }
 
-// endOf finds a port. The result has no Node if there is none such.
-func endOf(nodes map[string]*model.Node, at network.Endpoint) model.End {
+// findPort finds a port. The result has no Node if there is none such.
+func findPort(nodes map[string]*model.Node, at network.Endpoint) model.End {
 	if n := nodes[at.Node]; n != nil {
 		if port, ok := n.NamedPort(at.Port); ok {
 			return model.End{Node: n, Port: port}

@@ -70,7 +70,7 @@ type section struct {
 
 // WriteReport writes a check's result as one HTML file, with no script, that needs no other. The
 // scope says in words what was checked, if not the whole source.
-func WriteReport(ctx context.Context, w io.Writer, source *ops.Source, report debugger.Report, scope string) error {
+func WriteReport(ctx context.Context, w io.Writer, source *ops.Source, witnesses ops.Witnesses, report debugger.Report, scope string) error {
 	viewer, err := ops.NewViewer(ctx, source)
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func WriteReport(ctx context.Context, w io.Writer, source *ops.Source, report de
 	for i, f := range report.Findings {
 		s := section{finding: newFinding(f), Number: i + 1}
 		if i < maxPictures {
-			if err := s.illustrate(ctx, viewer, m); err != nil {
+			if err := s.illustrate(ctx, viewer, witnesses, m); err != nil {
 				return fmt.Errorf("finding %d: %w", s.Number, err)
 			}
 		}
@@ -125,23 +125,14 @@ func toneOf(kind debugger.Kind) string {
 	return "bad"
 }
 
-// illustrate draws the finding. The state that a change file leads to is not in the source, so
-// such a finding shows its nodes without a path.
-func (s *section) illustrate(ctx context.Context, viewer *ops.Viewer, m *picture.Map) error {
-	scene := picture.Scene{Suspects: s.Nodes, Culprit: s.Cause.Node}
-	if w := s.Witness; w.Node != "" && s.Cause.Line == 0 {
-		if err := viewer.MoveTo(ctx, w.At); err != nil {
-			return err
-		}
-		trace, err := viewer.Trace(ctx, w.Node, w.Packet, w.Order)
-		if err != nil {
-			return err
-		}
-		scene.Condition, scene.Paths = viewer.Condition(), trace.Paths
-		s.Paths = trace.Paths[:min(len(trace.Paths), maxPathsTold)]
+func (s *section) illustrate(ctx context.Context, viewer *ops.Viewer, witnesses ops.Witnesses, m *picture.Map) (err error) {
+	var scene picture.Scene
+	if s.Witness.Node != "" {
+		scene, err = viewer.Witness(ctx, witnesses, s.Witness)
 	}
-	s.Marks = new(m.Draw(scene))
-	return nil
+	scene.Suspects, scene.Culprit = s.Nodes, s.Cause.Node
+	s.Marks, s.Paths = new(m.Draw(scene)), scene.Paths[:min(len(scene.Paths), maxPathsTold)]
+	return err
 }
 
 // chart lays out the timeline.
