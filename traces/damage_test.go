@@ -127,12 +127,15 @@ func FuzzDamage(f *testing.F) {
 	whole, want := readVersion1(f), sample(1, 300, 24)
 	f.Add(uint8(3), uint16(24), []byte{3}, uint16(0))
 	f.Add(uint8(5), uint16(900), []byte("noise"), uint16(5000))
+	f.Add(uint8(68), uint16(20), []byte("0"), uint16(15))
 	f.Fuzz(func(t *testing.T, page uint8, offset uint16, noise []byte, cut uint16) {
 		content, path := slices.Clone(whole), filepath.Join(t.TempDir(), "t.med")
 		copy(content[(int(page)*4096+int(offset%4096))%len(content):], noise)
 		checkDamage(t, path, content[:len(content)-int(cut)%len(content)], want)
-		if err := traces.Append(path, traces.Event{}); err == nil {
-			_, _ = collect(open(t, path).Events(0)) // may still be damaged, but must not crash
+		// Damage within a block does not stop a writer. Whatever it then does must not crash a reader.
+		_ = traces.Append(path, traces.Event{})
+		if r, err := traces.Open(path); err == nil {
+			_, _ = collect(r.Events(0))
 		}
 	})
 }

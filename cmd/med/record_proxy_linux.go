@@ -48,7 +48,7 @@ func (f *proxyFlags) proxies() ([]monitor.Proxy, error) {
 		proxies, secured = append(proxies, p), secured || p.ListenTLS != nil || p.ControllerTLS != nil
 	}
 	if !secured && (f.toSwitches != identityFlags{} || f.toController != identityFlags{}) {
-		return nil, errors.New("certificates are given, but no address of --proxy begins with ssl:")
+		return nil, errors.New("certificates are given, but no address of --proxy has ssl: before it")
 	}
 	return proxies, nil
 }
