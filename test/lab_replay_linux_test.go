@@ -93,17 +93,17 @@ func TestReplayLaysAScenarioOver(t *testing.T) {
 func TestLabFollowsARecording(t *testing.T) {
 	t.Parallel()
 	needsLab(t)
-	real, trace := ovstest.Start(t), filepath.Join(t.TempDir(), "live.med")
-	real.AddBridge("s1")
+	bridge, trace := ovstest.Start(t), filepath.Join(t.TempDir(), "live.med")
+	bridge.AddBridge("s1")
 	recorder := medCommand(t, "record", "--ovs", "-o", trace)
-	recorder.Env = append(recorder.Env, real.Env()...)
+	recorder.Env = append(recorder.Env, bridge.Env()...)
 	if err := recorder.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = recorder.Wait() })
-	real.Ofctl("add-flow", "s1", "cookie=0x1,ip,actions=drop")
+	bridge.Ofctl("add-flow", "s1", "cookie=0x1,ip,actions=drop")
 	eventually(t, "the bridge is recorded", func() bool { return strings.Contains(runMed(t, "show", trace, "s1").stdout, "0x1") })
-	inLab(t, `add() { ovs-ofctl add-flow unix:`+real.Dir+`/s1.mgmt cookie=$1,priority=$1,actions=drop; }
+	inLab(t, `add() { ovs-ofctl add-flow unix:`+bridge.Dir+`/s1.mgmt cookie=$1,priority=$1,actions=drop; }
 		has() { ovs-ofctl dump-flows s1 | grep -q cookie=0x$1; }
 		before=$(med seek end --json | sed -n 's/.*"at": "\(.*\)".*/\1/p')
 		add 2; eventually 'has 2'

@@ -46,7 +46,7 @@ Exit status: 0 no difference, 1 differences, 2 an error, 3 none found but someth
 		Args: wantArgs(1, 1),
 		RunE: f.run,
 	}
-	f.sourceFlags.register(cmd)
+	f.register(cmd)
 	f.registerAt(cmd)
 	f.json = jsonFlag(cmd)
 	flags := cmd.Flags()

@@ -221,4 +221,3 @@ func describeWay(path debugger.Path) string {
 	}
 	return fmt.Sprintf("%s (%s: %s)", strings.Join(nodes, " → "), path.Outcome, path.Reason)
 }
-

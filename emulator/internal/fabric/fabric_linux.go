@@ -191,7 +191,7 @@ func (f *Fabric) Close() {
 				s.Netlink.Close()
 			}
 			if name != plan.Hub {
-				s.Namespace.Close()
+				s.Close()
 			}
 		})
 	}
