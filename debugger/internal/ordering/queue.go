@@ -26,6 +26,8 @@ type Queue struct {
 	loud    int                                   // the messages that are not quiet
 	dirty   classifier.Index[*flow.Match]
 	tangled map[*model.Node]bool
+	// overtaken is a Seq below which pending messages were sent before something that has surely happened.
+	overtaken int
 }
 
 // A part is some packets that a message may affect.
@@ -151,6 +153,9 @@ func (q *Queue) Complete(messages []*Message, at time.Time) {
 	for _, m := range messages {
 		if m.gone, m.Done = true, at; !m.quiet {
 			q.loud--
+		}
+		if len(m.Changes) > 0 {
+			q.overtaken = max(q.overtaken, m.Seq)
 		}
 		for _, p := range m.parts {
 			q.parts.Remove(p.match, p)

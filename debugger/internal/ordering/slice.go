@@ -17,6 +17,9 @@ type Slice struct {
 	// is also a flow-mod that releases a buffered packet.
 	PacketOut *Message
 
+	// overtaken says that something later than the first message has surely happened, so that the
+	// states that the messages lead through are not the recorded ones.
+	overtaken bool
 	// used holds the groups and nexthop objects that the packets may come to.
 	used map[indirection]bool
 }
@@ -41,6 +44,7 @@ func (q *Queue) Select(scope flow.Match, packetOut *Message) *Slice {
 		}
 	}
 	s.sort()
+	s.overtaken = len(s.Messages) > 0 && s.Messages[0].Seq < q.overtaken
 	return s
 }
 
@@ -164,7 +168,7 @@ func (c Cutter) cut(cuts []*Slice, scope flow.Match, narrower []flow.Match) []*S
 }
 
 func (c Cutter) races(s *Slice) bool {
-	return len(s.Messages) > 1 && (c.Every || !ordered(s.Messages, c.Before)) &&
+	return len(s.Messages) > 1 && (c.Every || s.overtaken || !ordered(s.Messages, c.Before)) &&
 		slices.ContainsFunc(s.Messages, func(m *Message) bool { return !m.quiet })
 }
 

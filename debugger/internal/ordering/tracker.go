@@ -61,7 +61,9 @@ func (t *Tracker) Take(step *playback.Step) *Message {
 	if m == nil {
 		t.noteTangles(step.Changes)
 		t.finish(append(t.proven(step), t.overwritten(step.Changes)...), step.Changes, step.Moment)
-		t.Changed(step.Changes)
+		if t.Changed(step.Changes); len(step.Changes) > 0 {
+			t.overtaken = t.seq + 1
+		}
 		t.Monitored = t.Monitored || step.Cause == playback.Reported && len(step.Changes) > 0 && isReport(step.Message.Body)
 	} else {
 		in := t.inbox(m.Node)
@@ -255,9 +257,12 @@ func (t *Tracker) overwritten(changes []model.Change) (messages []*Message) {
 	}
 	for _, c := range changes {
 		object := objectOf(c)
-		match, _ := matchOf(object)
+		match, narrow := matchOf(object)
 		for p := range t.parts.Exactly(match) {
-			if p.Node == c.Node && p.Packet == nil {
+			if p.Node == c.Node && slices.ContainsFunc(p.Changes, func(own model.Change) bool {
+				_, alike := matchOf(objectOf(own))
+				return alike == narrow
+			}) {
 				messages = append(messages, p.Message)
 			}
 		}

@@ -196,8 +196,11 @@ func (w *Worlds) Within(set, worlds bdd.Set) bdd.Set {
 	return w.sets.Forget(w.sets.And(set, worlds), forward.FirstWorld, forward.FirstDoubt)
 }
 
-// Recorded returns the worlds that the messages pass through in the order they were sent.
+// Recorded returns the worlds that the network has passed through, if it began with the first.
 func (w *Worlds) Recorded() bdd.Set {
+	if w.overtaken {
+		return bdd.Empty
+	}
 	set := w.Set(w.First())
 	for _, m := range w.Messages {
 		set = w.sets.Or(set, w.Set(w.Sent(m.Seq)))
