@@ -42,7 +42,8 @@ func (s *keptStep) happenedBy(at playback.Moment) bool {
 	return !s.at.Time.After(at.Time)
 }
 
-// moveTo puts the network into its state at a moment, whose last event is given. The moment has a time.
+// moveTo puts the network into its state at a moment, whose last event is given. The moment has
+// an event or a time.
 func (c *cursor) moveTo(ctx context.Context, at playback.Moment, event uint64) error {
 	if c.player == nil || event < c.floor || event > c.player.Event+c.reach {
 		if err := c.restart(ctx, event); err != nil {
@@ -51,12 +52,12 @@ func (c *cursor) moveTo(ctx context.Context, at playback.Moment, event uint64) e
 	}
 	if event > c.player.Event || at.Event == 0 && event == c.player.Event {
 		revised, err := c.play(ctx, at)
-		if err != nil || revised {
-			c.player = nil
-		}
 		if err != nil {
+			c.player = nil
 			return err
-		} else if revised { // later events changed what held in the past, so the kept steps are wrong
+		}
+		if revised { // later events changed what held in the past, so the kept steps are wrong
+			c.player = nil
 			return c.moveTo(ctx, at, event)
 		}
 	}
@@ -106,27 +107,47 @@ func (c *cursor) stand(n int) {
 	}
 }
 
-// nextChange returns the moment of the first step after the state, if there is one within reach.
-func (c *cursor) nextChange(ctx context.Context) (at playback.Moment, ok bool, err error) {
+// nextChange returns the moment of the first step after the one given, at which the cursor stands.
+// If there is none within reach, it returns how far it has looked.
+func (c *cursor) nextChange(ctx context.Context, at playback.Moment, event uint64) (playback.Moment, error) {
+	horizon := playback.Moment{Event: min(c.source.Last, event+c.reach/2)}
 	if c.done == len(c.steps) {
-		last := min(c.source.Last, c.player.Event+c.reach/2)
-		done := c.done
-		if err = c.moveTo(ctx, playback.Moment{Event: last}, last); err != nil || done >= len(c.steps) {
-			return at, false, err
+		if err := c.moveTo(ctx, horizon, horizon.Event); err != nil {
+			return at, err
 		}
-		c.stand(done)
+		if err := c.moveTo(ctx, at, event); err != nil {
+			return at, err
+		}
 	}
-	return c.steps[c.done].at, true, nil
+	if c.done == len(c.steps) {
+		return c.source.Resolve(horizon)
+	}
+	return c.steps[c.done].at, nil
 }
 
-// previousChange returns the moment of the last step before a moment, at which the cursor stands.
-func (c *cursor) previousChange(before playback.Moment) (at playback.Moment, ok bool) {
+// previousChange is nextChange backwards.
+func (c *cursor) previousChange(before playback.Moment) (playback.Moment, error) {
 	for _, step := range slices.Backward(c.steps[:c.done]) {
 		if step.at.Time.Before(before.Time) || step.at.Event != 0 && step.at.Event < before.Event {
-			return step.at, true
+			return step.at, nil
 		}
 	}
-	return at, false
+	if c.floor > 0 {
+		return c.source.Resolve(playback.Moment{Event: c.floor - 1})
+	}
+	return c.source.Resolve(playback.Moment{Event: c.source.First})
+}
+
+// lastChange returns the last change that was made to a node, which stands for the node's state.
+func (c *cursor) lastChange(node *model.Node) model.Change {
+	for _, step := range slices.Backward(c.steps[:c.done]) {
+		for _, change := range slices.Backward(step.changes) {
+			if change.Node == node {
+				return change
+			}
+		}
+	}
+	return model.Change{}
 }
 
 // burst is how close in time changes must be to count as one update.

@@ -81,21 +81,24 @@ func (v *Viewer) StepEvents(ctx context.Context, count int) error {
 	return v.MoveTo(ctx, fmt.Sprint("@", id))
 }
 
-// StepChanges moves by a number of changes to the network's state, as far as there are any.
+// StepChanges moves by a number of changes to the network's state, back if it is negative. Where
+// there are no more, it goes to the start or the end.
 func (v *Viewer) StepChanges(ctx context.Context, count int) (err error) {
-	for ; count != 0 && err == nil; count -= min(max(count, -1), 1) {
-		at, ok := v.cursor.previousChange(v.at)
+	for range max(count, -count) {
+		var at playback.Moment
 		if count > 0 {
-			at, ok, err = v.cursor.nextChange(ctx)
+			at, err = v.cursor.nextChange(ctx, v.at, v.event)
+		} else {
+			at, err = v.cursor.previousChange(v.at)
+		}
+		if err == nil {
+			err = v.move(ctx, at)
 		}
 		if err != nil {
 			return err
-		} else if !ok {
-			return v.move(ctx, v.at)
 		}
-		err = v.move(ctx, at)
 	}
-	return err
+	return nil
 }
 
 // A Place says where a viewer stands.

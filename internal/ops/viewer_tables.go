@@ -61,9 +61,8 @@ type RowChange struct {
 // A listing keeps the order and the text of the last node's rows, which are slow to make for a big table.
 type listing struct {
 	node *model.Node
-	// newest and status are the node's last change and its status when objects was made.
+	// newest is the node's last change when objects was made.
 	newest  model.Change
-	status  *model.Status
 	objects []any
 	lower   map[any]string
 }
@@ -76,7 +75,7 @@ func (v *Viewer) Tables(name, search string, offset int) (Tables, error) {
 		return Tables{}, err
 	}
 	recent := v.cursor.latestChanges(node, func(c model.Change) bool { return hasRow(c.Old) || hasRow(c.New) })
-	v.listing.refresh(node, recent)
+	v.listing.refresh(node, v.cursor.lastChange(node))
 	found := v.listing.search(search)
 	offset = min(max(offset, 0), max(len(found)-1, 0)) / TablePage * TablePage
 	t := Tables{
@@ -100,18 +99,14 @@ func (v *Viewer) Tables(name, search string, offset int) (Tables, error) {
 	return t, nil
 }
 
-func (l *listing) refresh(node *model.Node, recent []datedChange) {
-	var newest model.Change
-	if len(recent) > 0 {
-		newest = recent[0].Change
-	}
-	if l.node == node && l.newest == newest && l.status == node.Status {
+func (l *listing) refresh(node *model.Node, newest model.Change) {
+	if l.node == node && l.newest == newest {
 		return
 	}
 	if l.node != node || len(l.lower) > 2*len(l.objects) {
 		l.lower = map[any]string{}
 	}
-	l.node, l.newest, l.status, l.objects = node, newest, node.Status, objectsOf(node)
+	l.node, l.newest, l.objects = node, newest, objectsOf(node)
 }
 
 func objectsOf(n *model.Node) []any {

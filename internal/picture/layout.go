@@ -26,7 +26,7 @@ const (
 	hostIndent                      = 10 // from the line that a column of hosts hangs on
 	hostDrop                        = 22 // from a node to its first host
 	podGap, componentGap            = 22, 50
-	minTierGap                      = 105
+	minTierGap                      = 130
 	margin                          = 44
 	maxLabel                        = 28 // letters
 )
@@ -199,7 +199,7 @@ func placeComponent(component []*vertex) point {
 		left, right = min(left, v.x-v.cellWidth()/2), max(right, v.x+v.cellWidth()/2)
 	}
 	// In a wide network the tiers part, or its links would all lie flat.
-	gap, y := max(minTierGap, (right-left)/2/float64(len(tiers)+1)), 0.0
+	gap, y := max(minTierGap, (right-left)/1.4/float64(len(tiers)+1)), 0.0
 	for _, tier := range slices.Backward(tiers) {
 		tallest := 0.0
 		for _, v := range tier {

@@ -57,6 +57,7 @@ type painter struct {
 func (m *Map) Draw(scene Scene) Marks {
 	p := &painter{Map: m, stacked: map[point]int{}, drawn: map[any]bool{}}
 	p.condition(scene.Condition)
+	p.nameHops(scene.Paths)
 	p.paths(scene.Paths)
 	for _, name := range scene.Suspects {
 		if n := m.byName[name]; n != nil {
@@ -96,12 +97,12 @@ func (p *painter) condition(c Condition) {
 		}
 	}
 	for _, fault := range c.Impaired {
-		text := fmt.Sprintf("%.3g%% of flows: %s", 100*fault.Share, fault.Effect)
-		at, ok := p.trouble(fault.At, "impaired", 0.35)
+		text := fmt.Sprintf("fault on %.3g%%", 100*fault.Share)
+		at, ok := p.trouble(fault.At, "impaired", 0.5)
 		if n := p.byName[fault.At.Node]; !ok && n != nil {
-			p.tagNode(n, "unsure", fault.At.Port+", "+text)
+			p.tagNode(n, "unsure", text+" at "+fault.At.Port)
 		} else if ok {
-			p.tag(point{at.x, at.y + tagHeight/2}, "unsure", text)
+			p.tag(point{at.x, at.y - tagHeight/2}, "unsure", text)
 		}
 	}
 	for _, end := range c.Dead {
@@ -132,6 +133,24 @@ var endings = map[debugger.Outcome]struct{ class, text string }{
 	debugger.Delivered: {"good", "✓ delivered"}, debugger.Dropped: {"plain", "dropped by a rule"},
 	debugger.Blackhole: {"bad", "× lost here"}, debugger.Loop: {"bad", "↻ loop"},
 	debugger.Controller: {"plain", "to the controller"}, debugger.Unknown: {"unsure", "? unknown"},
+}
+
+// SignScale returns how much signs must grow to be read when the whole picture is in view.
+func (m *Map) SignScale() float64 {
+	const usualWidth = 800
+	return max(1, m.width/usualWidth)
+}
+
+// nameHops repeats the names along a path, on a network too large for its own labels to be read.
+func (p *painter) nameHops(paths []debugger.Path) {
+	if len(paths) != 1 || p.SignScale() < 2.5 {
+		return
+	}
+	for _, hop := range paths[0].Hops {
+		if n := p.byName[hop.Node]; n != nil && p.first(n.name) {
+			p.tagNode(n, "plain", n.label)
+		}
+	}
 }
 
 func (p *painter) paths(paths []debugger.Path) {
@@ -210,7 +229,11 @@ func (p *painter) hops(hops []debugger.Hop, class string) {
 			way = p.curveBetween(from, to, 3)
 		}
 		if p.first(way) {
-			at, heading := way.along(0.68)
+			share := 0.62 // in the upper half of a link, clear of the tags on the node below
+			if to.y > from.y {
+				share = 0.3
+			}
+			at, heading := way.along(share)
 			p.under.add(`<path class="path %s" d="%s"/>`, class, way)
 			p.over.add(`<g transform="translate(%.0f %.0f) rotate(%.0f)"><path class="sign arrow %s" d="M8 0l-14 7v-14z"/></g>`, at.x, at.y, heading, class)
 		}
@@ -237,7 +260,9 @@ func (p *painter) tagNode(n *box, class, text string) {
 func (p *painter) tag(at point, class, text string) {
 	p.stacked[at]++
 	width, y := textWidth(text, tagLetter)+10, float64(-p.stacked[at]*(tagHeight+1))
-	x := max(-width/2, 2-at.x) - max(0, at.x+width/2+2-p.width) // within the picture
+	// The tag stays within the picture even when it has grown.
+	room := func(units float64) float64 { return units/p.SignScale() - 2 }
+	x := min(max(-width/2, -room(at.x)), room(p.width-at.x)-width)
 	p.tags.add(`<g transform="translate(%.0f %.0f)"><g class="sign"><rect class="tag %s" x="%.1f" y="%.0f" width="%.0f" height="%d" rx="4"/>`,
 		at.x, at.y, class, x, y, width, tagHeight)
 	p.tags.add(`<text class="tag-text" x="%.1f" y="%.1f">%s</text></g></g>`, x+width/2, y+tagHeight/2.0, text)

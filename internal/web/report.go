@@ -31,13 +31,14 @@ const (
 
 type reportData struct {
 	outline
-	Style    template.CSS
-	Drawing  drawing
-	Scope    string
-	Bars     []bar
-	Lanes    []lane
-	Height   int
-	Sections []section
+	Style     template.CSS
+	Drawing   drawing
+	Scope     string
+	SignScale float64
+	Bars      []bar
+	Lanes     []lane
+	Height    int
+	Sections  []section
 	// Unknowns counts the sections that give no verdict.
 	Unknowns int
 	Notes    []string
@@ -62,7 +63,7 @@ type span struct {
 
 // A section is a finding with its picture.
 type section struct {
-	finding
+	debugger.Finding
 	Number int
 	Marks  *picture.Marks
 	Paths  []debugger.Path
@@ -80,9 +81,12 @@ func WriteReport(ctx context.Context, w io.Writer, source *ops.Source, witnesses
 	if err != nil {
 		return err
 	}
-	data := reportData{outline: outlineOf(viewer), Style: template.CSS(picture.Style + string(common)), Drawing: drawingOf(m), Scope: scope, Notes: report.Notes}
+	data := reportData{
+		outline: outlineOf(viewer), Style: template.CSS(picture.Style + string(common)),
+		Drawing: drawingOf(m), SignScale: m.SignScale(), Scope: scope, Notes: report.Notes,
+	}
 	for i, f := range report.Findings {
-		s := section{finding: newFinding(f), Number: i + 1}
+		s := section{Finding: f, Number: i + 1}
 		if i < maxPictures {
 			if err := s.illustrate(ctx, viewer, witnesses, m); err != nil {
 				return fmt.Errorf("finding %d: %w", s.Number, err)
@@ -115,7 +119,6 @@ var reportFunctions = template.FuncMap{
 	"join":  strings.Join,
 	"minus": func(a, b int) int { return a - b },
 	"tone":  toneOf,
-	"sign":  func(d drawing) float64 { return max(1, d.Width/chartWidth) },
 }
 
 func toneOf(kind debugger.Kind) string {

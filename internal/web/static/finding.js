@@ -41,7 +41,7 @@ function witness(finding) {
   const when = !order ? "At the time in view" : view.order ? "In the harmful order" : "In the recorded order";
   return [
     html("h3", {}, "One affected packet"),
-    html("p", {}, ruleCode(packet), faint(` coming in at ${node}`)),
+    html("p", {}, faint(`Coming in at ${node}: `), ruleCode(packet)),
     paths && html("div", { class: "notice" }, faint(`${when}:`), paths.slice(0, maxPathLines).map(pathLine)),
     moment?.trace_error && notice("bad", moment.trace_error),
     html(
@@ -72,9 +72,17 @@ function rules({ rules }) {
 }
 
 /** @param {Finding} finding */
+function destinationList({ destinations, destination_count: count }) {
+  const few = 6;
+  const first = html("code", {}, some(destinations, few, count));
+  const rest = html("code", {}, some(destinations.slice(few), destinations.length, count - few));
+  return count > few ? html("details", {}, html("summary", {}, first), rest) : first;
+}
+
+/** @param {Finding} finding */
 function explain(finding) {
   const { tone, title } = lookOfFinding(finding);
-  const { destinations, destination_count: count } = finding;
+  const count = finding.destination_count;
   return [
     html("h2", {}, html("span", { class: `kind ${tone}` }, title), ` at ${some(finding.nodes, 8)}`),
     html("p", { class: "faint" }, spanText(finding)),
@@ -82,7 +90,7 @@ function explain(finding) {
     ...(finding.concurrent?.length ? raceOrders(finding) : cause(finding)),
     ...witness(finding),
     count > 0 && html("h3", {}, `${counted(count, "destination")} affected`),
-    count > 0 && html("code", {}, some(destinations, destinations.length, count)),
+    count > 0 && destinationList(finding),
     ...rules(finding),
   ];
 }

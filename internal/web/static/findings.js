@@ -33,13 +33,14 @@ function status(verdict, working, none) {
   if (verdict.state === "failed") return notice("bad", `The check failed, so there may be more: ${verdict.error}`);
   if (verdict.state === "following") return empty(verdict.findings.length ? "Watching for more." : "None so far. Watching.");
   if (verdict.state === "done") return verdict.findings.length === 0 && empty(none);
-  return empty(working, verdict.state === "running" && html("progress", { value: verdict.progress }));
+  if (verdict.state === "waiting") return empty("Not checked yet…");
+  return empty(working, html("progress", { value: verdict.progress }));
 }
 
 /** @param {HTMLElement} section @param {Verdict} verdict @param {string} heading @param {string} working @param {string} none */
 function renderSection(section, verdict, heading, working, none) {
   const count = verdict.findings.length + verdict.omitted;
-  if (!isStale(section, [verdict, state.view.finding])) return;
+  if (!isStale(section, [verdict, state.view.finding, none])) return;
   section.dataset.state = verdict.state;
   // The buttons stay while only the progress changes, or a click on one could be lost.
   const items = section.querySelector("div") ?? html("div");
@@ -57,8 +58,9 @@ subscribe(() => {
   const outline = state.outline;
   if (!outline) return;
   const clean = outline.last ? "✓ No loop, blackhole or ambiguous rule." : "There is nothing to check.";
+  const noRace = outline.live ? "None so far." : "No other order of the messages would have been worse.";
   renderSection(findings, outline.findings, "Findings", "Checking every packet in every state…", clean);
-  renderSection(races, outline.races, "Races", "Trying other orders of the messages…", "No other order would have been worse.");
+  renderSection(races, outline.races, "Races", "Trying other orders of the messages…", noRace);
   races.hidden = outline.start === outline.end;
   const texts = outline.findings.notes ?? [];
   notes.hidden = texts.length === 0;
