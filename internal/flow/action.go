@@ -185,7 +185,7 @@ type (
 		is
 		Actions []Action
 	}
-	// Exit ends the pipeline's actions; the action set still runs.
+	// Exit ends the pipeline, action set and all.
 	Exit struct{ is }
 	// Conjunction makes its rule clause number Clause, from 1, of a conjunctive match.
 	Conjunction struct {

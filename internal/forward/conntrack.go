@@ -2,6 +2,7 @@ package forward
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/ofctl"
@@ -47,7 +48,7 @@ func (r *run) track(t *thread, a flow.CT) {
 		r.each(base, func(t *thread) {
 			if nat, ok := action.(flow.NAT); ok {
 				r.translate(t, nat)
-			} else if t.exited {
+			} else if t.skips != skipNothing {
 				r.keep(t)
 			} else {
 				r.perform(t, action, frame{})
@@ -55,20 +56,26 @@ func (r *run) track(t *thread, a flow.CT) {
 		})
 	}
 	for _, t := range r.threads[base:] {
-		switch passes := r.at.resume.passes + 1; {
-		case a.Table == flow.TableAll || t.exited:
-		case passes > maxPasses:
-			r.markSent(t)
-			r.finish(t, End{Why: Exhausted, Name: fmt.Sprint(maxPasses, " passes through ct")})
-		default:
-			next := resume{table: a.Table, passes: passes, actionSet: t.actionSet}
-			if r.concrete || r.of(r.at.node).entangled {
-				next.stack = t.stack
-			}
-			r.handOver(t, next)
+		if a.Table != flow.TableAll && t.skips == skipNothing {
+			r.recirculate(t, a.Table)
 		}
 		r.untrack(t)
 	}
+}
+
+// recirculate sends a copy of t's packets from the connection tracker to a table.
+func (r *run) recirculate(t *thread, table uint8) {
+	r.markSent(t)
+	passes := r.at.resume.passes + 1
+	if passes > maxPasses {
+		r.finish(t, End{Why: Exhausted, Name: fmt.Sprint(maxPasses, " passes through ct")})
+		return
+	}
+	next := resume{table: table, passes: passes, actionSet: t.actionSet}
+	if r.concrete || r.of(r.at.node).entangled {
+		next.stack = t.stack
+	}
+	r.handOver(r.translated(t), next)
 }
 
 // answer fills the connection fields. For a set, only the bits that the switch reads are worth it.
@@ -82,18 +89,22 @@ func (r *run) answer(t *thread, a flow.CT) {
 			r.write(t, dst.Span(), t.packet.read(src), mask)
 		}
 	}
+	zone := bitString{value: flow.Uint(uint64(a.Zone))}
 	if a.ZoneSrc.Field != flow.NoField {
-		fill(flow.CTZone, a.ZoneSrc.Span())
-	} else {
-		r.set(t, flow.CTZone, flow.Uint(uint64(a.Zone)))
+		zone = r.load(t, a.ZoneSrc)
 	}
+	// In the zone that it came back from, the packet finds its connection as it left it.
+	before, known := t.packet.constant(flow.CTZone.Span())
+	if tracked := t.packet.value.Get(flow.CTState).Lo&flow.CTTracked != 0; !tracked || !known || !zone.free.IsZero() || before != zone.value {
+		fill(flow.CTMark, flow.CTNextMark.Span())
+		fill(flow.CTLabel, flow.CTNextLabel.Span())
+	}
+	r.write(t, flow.CTZone.Span(), zone, allBits)
 	r.write(t, flow.CTState.Span(), t.packet.read(flow.CTNextState.Span()), allBits)
 	if state, known := t.packet.constant(flow.CTState.Span()); known && state.IsZero() {
 		r.flag(t, flow.CTNew)
 	}
 	r.flag(t, flow.CTTracked)
-	fill(flow.CTMark, flow.CTNextMark.Span())
-	fill(flow.CTLabel, flow.CTNextLabel.Span())
 	for _, pair := range tuple {
 		fill(pair.original, pair.current.Span())
 	}
@@ -103,7 +114,8 @@ func (r *run) flag(t *thread, state uint64) {
 	r.write(t, flow.CTState.Span(), bitString{value: flow.Uint(state)}, flow.Uint(state))
 }
 
-// translate performs nat within ct, and keeps t.
+// translate performs nat within ct, and keeps t. The datapath rewrites the packet, but the rules
+// that it meets before it is recirculated still see the old addresses.
 func (r *run) translate(t *thread, a flow.NAT) {
 	if !a.Src && !a.Dst {
 		r.assume(r.at.node, NoTranslation, "")
@@ -121,14 +133,41 @@ func (r *run) translate(t *thread, a flow.NAT) {
 	}
 	valid := t.packet.meeting(r.Sets, trackedAndValid.Terms)
 	r.where(t, r.Sets.And(valid, r.holding(t, field)), func(t *thread) {
-		r.set(t, field, flow.FromBytes(a.AddrMin.AsSlice()))
+		t.unseen = t.unseen.with(flow.SetField{Field: field, Value: flow.FromBytes(a.AddrMin.AsSlice())})
 		r.flag(t, state)
-		if a.PortMin == 0 {
+		r.where(t, r.Sets.And(truth(a.PortMin != 0), r.withPorts(t)), func(t *thread) {
+			t.unseen = t.unseen.with(flow.SetField{Field: transportPort(a.Dst), Value: flow.Uint(uint64(a.PortMin))})
 			r.keep(t)
-		} else {
-			r.rewrite(t, flow.SetTransportPort{Dst: a.Dst, Port: a.PortMin})
-		}
+		})
 	})
+}
+
+// translated returns t's packets as the datapath holds them.
+func (r *run) translated(t *thread) *thread {
+	if t.unseen == nil {
+		return t
+	}
+	held := r.fork(t, t.set)
+	for _, rewrite := range t.unseen.oldestFirst(nil) {
+		r.set(held, rewrite.Field, rewrite.Value)
+	}
+	held.unseen = nil
+	return held
+}
+
+// overwrite is write for an action, which replaces what NAT has put into the same field.
+func (r *run) overwrite(t *thread, dst flow.Slice, b bitString, mask flow.Value) {
+	r.write(t, dst.Span(), b, mask)
+	if t.unseen == nil {
+		return
+	}
+	replaced := func(rewrite flow.SetField) bool { return rewrite.Field.Span() == dst.Field.Span() }
+	if rewrites := t.unseen.oldestFirst(nil); slices.ContainsFunc(rewrites, replaced) {
+		t.unseen = nil
+		for _, rewrite := range slices.DeleteFunc(rewrites, replaced) {
+			t.unseen = t.unseen.with(rewrite)
+		}
+	}
 }
 
 func stateOf(packet *shape) string {

@@ -27,7 +27,7 @@ type nodeFacts struct {
 	spare           uint32
 	read, rewritten flow.Header
 	// entangled says that a copy of a packet may depend on or affect what the original does,
-	// through the stack or through exit.
+	// through the stack, the action set or exit.
 	entangled bool
 	// layered says that a router has interfaces that lie on others.
 	layered bool
@@ -182,7 +182,7 @@ func (f *Facts) learnActions(n *nodeFacts, actions []flow.Action) {
 			for _, member := range a.Members {
 				n.name(member)
 			}
-		case flow.Exit:
+		case flow.Exit, flow.WriteActions:
 			n.entangled = true
 		case flow.StackPush:
 			pushed++
@@ -200,6 +200,7 @@ func (f *Facts) learnActions(n *nodeFacts, actions []flow.Action) {
 			f.learnRewrite(n, action)
 		}
 	})
+	n.entangled = n.entangled || pushed > 0
 }
 
 func (f *Facts) learnRewrite(n *nodeFacts, action flow.Action) {

@@ -17,15 +17,15 @@ func (r *run) group(t *thread, id uint32, at frame) {
 	case group == nil:
 		r.markSent(t)
 		r.finish(t, End{Why: MissingGroup, Number: id})
+		t.skips = skipList
 		r.keep(t)
 		return
-	case at.depth >= maxDepth:
-		r.abort(t, fmt.Sprint(maxDepth, " nested groups"))
+	case r.exhausted(t, at):
 		return
 	}
 	at.depth++
 	buckets := r.usable(&group.Group)
-	run := func(t *thread, i int) { r.onCopy(t, inSetOrder(buckets[i].Actions), at, true) }
+	run := func(t *thread, i int) { r.onCopy(t, inSetOrder(buckets[i].Actions), at, asBucket) }
 	switch {
 	case len(buckets) == 0:
 		t.end = End{Why: NoBucket, Name: fmt.Sprint("group ", id)}
@@ -47,32 +47,32 @@ func (r *run) usable(group *flow.Group) []flow.Bucket {
 	if group.Type == flow.GroupTypeAll || group.Type == flow.GroupTypeIndirect {
 		return group.Buckets
 	}
-	live := slices.DeleteFunc(slices.Clone(group.Buckets), func(b flow.Bucket) bool { return !r.bucketLive(b, nil) })
+	live := slices.DeleteFunc(slices.Clone(group.Buckets), func(b flow.Bucket) bool { return !r.bucketLive(group, b, nil) })
 	if group.Type == flow.GroupTypeFailover {
 		return live[:min(1, len(live))]
-	}
-	weightless := func(b flow.Bucket) bool { return b.Weight == 0 }
-	if slices.ContainsFunc(live, func(b flow.Bucket) bool { return !weightless(b) }) {
-		live = slices.DeleteFunc(live, weightless)
 	}
 	return live
 }
 
-// bucketLive reports whether what a bucket watches is live. watching lists the groups on the way.
-func (r *run) bucketLive(b flow.Bucket, watching []uint32) bool {
-	if b.WatchPort == flow.PortAny && b.WatchGroup == flow.GroupAny {
-		return true
-	}
-	if b.WatchPort != flow.PortAny && portLive(r.at.node, b.WatchPort) {
+// bucketLive reports whether a bucket can be chosen. watching lists the groups on the way to it.
+func (r *run) bucketLive(group *flow.Group, b flow.Bucket, watching []uint32) bool {
+	switch {
+	case group.Type == flow.GroupTypeSelect && b.Weight == 0:
+		return false
+	case b.WatchPort == flow.PortAny && b.WatchGroup == flow.GroupAny, b.WatchPort == flow.PortController,
+		b.WatchPort != flow.PortAny && portLive(r.at.node, b.WatchPort):
 		return true
 	}
 	watched := r.at.node.Switch.Groups[b.WatchGroup]
-	return watched != nil && !slices.Contains(watching, b.WatchGroup) &&
-		slices.ContainsFunc(watched.Buckets, func(inner flow.Bucket) bool { return r.bucketLive(inner, append(watching, b.WatchGroup)) })
+	return watched != nil && !slices.Contains(watching, b.WatchGroup) && slices.ContainsFunc(watched.Buckets, func(inner flow.Bucket) bool {
+		return r.bucketLive(&watched.Group, inner, append(watching, b.WatchGroup))
+	})
 }
 
 func (r *run) bundle(t *thread, a flow.Bundle, at frame) {
-	live := slices.DeleteFunc(slices.Clone(a.Members), func(port uint32) bool { return !portLive(r.at.node, port) })
+	live := slices.DeleteFunc(slices.Clone(a.Members), func(port uint32) bool {
+		return port == flow.PortController || !isReserved(port) && !portLive(r.at.node, port)
+	})
 	switch {
 	case len(live) == 0:
 		live, t.end = []uint32{flow.PortAny}, End{Why: NoBucket, Name: "the bundle"}

@@ -9,8 +9,16 @@ import (
 	"github.com/med/med/internal/payload"
 )
 
-// bridgeGroupAddresses are those of STP, LACP and their kin, which a bridge never forwards.
-var bridgeGroupAddresses = matching(flow.EthDst, 0x0180c2000000, 0xfffffffffff0)
+// linkProtocols holds the frames that NORMAL never forwards.
+var linkProtocols = []flow.Match{
+	matching(flow.EthDst, 0x0180c2000000, whole&^0xf), // STP, LACP, LLDP and their kin
+	matching(flow.EthDst, 0x00e02b000000, whole&^0x4), // Extreme's
+	matching(flow.EthDst, 0x00e02b000006, whole),
+	matching(flow.EthDst, 0x01000c000000, whole), // Cisco's
+	matching(flow.EthDst, 0x01000cccccc0, whole&^0x7),
+	matching(flow.EthDst, 0x01000ccccccc, whole&^0x1),
+	matching(flow.EthDst, 0x01000ccdcdcd, whole),
+}
 
 // vlanConfig is how a port takes part in NORMAL switching.
 type vlanConfig struct {
@@ -37,10 +45,11 @@ func (r *run) carrying(t *thread, c vlanConfig) bdd.Set {
 	vlans := c.Trunks
 	switch {
 	case c.VLANMode == "access":
-		vlans = []uint16{c.native}
+		innerID := flow.Slice{Field: flow.InnerTCI, Bits: 12}.Span()
+		return r.Sets.And(r.inVLAN(t, c.native), t.packet.having(r.Sets, innerID, flow.Value{}))
 	case len(vlans) == 0:
 		return bdd.Full
-	case c.native != 0:
+	case c.VLANMode != "" && c.VLANMode != "trunk":
 		vlans = append(slices.Clip(vlans), c.native)
 	}
 	set := bdd.Empty
@@ -59,29 +68,21 @@ func (r *run) normal(t *thread) {
 	node, in := r.at.node, inPort(t)
 	r.assume(node, NothingLearnt, "")
 	r.readInPort = true
-	ingress := vlansOf(node.Ports[in])
-	if ingress.VLANMode == "dot1q-tunnel" {
+	ingress, first := vlansOf(node.Ports[in]), len(r.exits)
+	t.end = End{Why: NotForwarded, Name: "NORMAL has no other port for it in its VLAN"}
+	admitted := t.set
+	switch {
+	case ingress.VLANMode == "dot1q-tunnel":
 		r.giveUp(t, End{Why: NotModelled, Name: "NORMAL on a dot1q-tunnel port"})
 		return
+	case in == flow.PortAny || in == flow.PortController:
+	case node.Ports[in] == nil && node.Status.PortsListed:
+		admitted, t.end.Name = bdd.Empty, "NORMAL takes nothing from port "+flow.PortID(in)+", which does not exist"
+	default:
+		admitted = r.Sets.Minus(admitted, t.packet.meetingAny(r.Sets, linkProtocols))
 	}
-
-	first := len(r.exits)
-	t.end = End{Why: NotForwarded, Name: "NORMAL has no other port for it in its VLAN"}
-	frames := r.fork(t, r.Sets.Minus(t.set, t.packet.meeting(r.Sets, bridgeGroupAddresses.Terms)))
-	var untagged *thread
-	if ingress.native != 0 || ingress.VLANMode == "access" {
-		untagged, frames = r.split(frames, r.inVLAN(t, 0))
-	}
-	if untagged != nil {
-		if ingress.native != 0 {
-			r.write(untagged, vlanStack[0], bitString{value: flow.Uint(flow.VLANPresent | uint64(ingress.native))}, flow.Uint(0x1fff))
-		}
-		r.floodVLAN(untagged, in, ingress)
-	}
-	if frames != nil && ingress.VLANMode != "access" {
-		if frames, _ = r.split(frames, r.carrying(frames, ingress)); frames != nil {
-			r.floodVLAN(frames, in, ingress)
-		}
+	if admitted != bdd.Empty {
+		r.withCleanTags(r.fork(t, admitted), 0, func(t *thread) { r.enterVLAN(t, in, ingress) })
 	}
 
 	sent := bdd.Empty
@@ -89,6 +90,26 @@ func (r *run) normal(t *thread) {
 		sent = r.Sets.Or(sent, x.When)
 	}
 	r.where(t, sent, func(t *thread) { r.markSent(t); r.keep(t) })
+}
+
+// enterVLAN puts its VLAN into the tag of each frame that a port takes, and floods it there.
+func (r *run) enterVLAN(t *thread, in uint32, ingress vlanConfig) {
+	var untagged *thread
+	if ingress.VLANMode != "" && ingress.VLANMode != "trunk" {
+		untagged, t = r.split(t, r.inVLAN(t, 0))
+	}
+	if untagged != nil {
+		if ingress.VLANMode == "access" {
+			r.clearTags(untagged, 1)
+		}
+		r.write(untagged, vlanStack[0], bitString{value: flow.Uint(flow.VLANPresent | uint64(ingress.native))}, flow.Uint(0x1fff))
+		r.floodVLAN(untagged, in, ingress)
+	}
+	if t != nil && ingress.VLANMode != "access" {
+		if t, _ = r.split(t, r.carrying(t, ingress)); t != nil {
+			r.floodVLAN(t, in, ingress)
+		}
+	}
 }
 
 // floodVLAN sends t's packets, whose tag holds their VLAN, to each other port or bond of that VLAN.
@@ -120,21 +141,36 @@ func (r *run) floodVLAN(t *thread, in uint32, ingress vlanConfig) {
 }
 
 func (r *run) leaveVLAN(t *thread, port uint32, egress vlanConfig) {
-	if egress.VLANMode == "dot1q-tunnel" {
+	switch egress.VLANMode {
+	case "dot1q-tunnel":
 		r.finish(t, End{Why: NotModelled, Name: "NORMAL on a dot1q-tunnel port"})
 		return
+	case "access":
+		r.clearTags(t, 0)
+	case "native-untagged":
+		var native *thread
+		if native, t = r.split(t, r.inVLAN(t, egress.native)); native != nil {
+			r.pop(native, vlanStack)
+			r.transmitBridged(native, port)
+		}
 	}
-	bare := r.inVLAN(t, 0)
-	if egress.VLANMode != "native-tagged" {
-		bare = r.Sets.Or(bare, r.inVLAN(t, egress.native))
+	r.transmitBridged(t, port)
+}
+
+// transmitBridged sends frames without a tag that gives neither a VLAN nor a priority, and without
+// those beneath it. Others are left alone, so that a flood among trunks keeps one shape.
+func (r *run) transmitBridged(t *thread, port uint32) {
+	for depth, span := range vlanStack {
+		if t == nil {
+			return
+		}
+		var blank *thread
+		if blank, t = r.split(t, t.packet.having(r.Sets, span, flow.Uint(flow.VLANPresent))); blank != nil {
+			r.clearTags(blank, depth)
+			r.transmit(blank, port)
+		}
 	}
-	// Frames that have no tag are left alone, so that a flood among trunks keeps one shape.
-	stripped, kept := r.split(t, r.Sets.And(bare, r.tagged(t)))
-	if stripped != nil {
-		r.pop(stripped, vlanStack)
-		r.transmit(stripped, port)
-	}
-	if kept != nil {
-		r.transmit(kept, port)
+	if t != nil {
+		r.transmit(t, port)
 	}
 }

@@ -50,6 +50,7 @@ const (
 	NoRoute
 	NoNeighbour
 	NoTunnel
+	NoRemote
 	Expired
 	Exhausted
 	CameBack
@@ -85,6 +86,7 @@ var endings = [...]struct {
 	NoRoute:          {Blackhole, "no route"},
 	NoNeighbour:      {Blackhole, "no neighbour on {port} has the next hop {name}"},
 	NoTunnel:         {Blackhole, "no tunnel port at {name} takes what port {port} sends"},
+	NoRemote:         {Blackhole, "tunnel port {port} was given no other machine in tun_dst"},
 	Expired:          {Blackhole, "the TTL expired"},
 	Exhausted:        {Blackhole, "over Open vSwitch's limit of {name}"},
 	CameBack:         {Loop, "came back to {name} with the same header"},

@@ -8,6 +8,11 @@ import (
 
 func inPort(t *thread) uint32 { return uint32(t.packet.value.Get(flow.InPort).Lo) }
 
+// isReserved reports whether a number stands for something other than a port.
+func isReserved(port uint32) bool { return port >= flow.PortUnset && port != flow.PortLocal }
+
+func isPatch(port *model.Port) bool { return port != nil && port.Interface.Type == "patch" }
+
 // portLive reports whether a port can carry packets. One that no list could have named is taken to.
 func portLive(node *model.Node, number uint32) bool {
 	if port := node.Ports[number]; port != nil {
@@ -27,9 +32,9 @@ func (r *run) output(t *thread, port uint32, at frame) {
 		r.toController(t, End{Why: SentToController})
 	case flow.PortInPort:
 		r.readInPort = true
-		if back := inPort(t); back == flow.PortController {
-			r.toController(t, End{Why: SentToController})
-		} else if back != flow.PortAny {
+		if back := inPort(t); isReserved(back) {
+			t.end = End{Why: MissingPort, Number: back}
+		} else {
 			r.send(t, back, false)
 		}
 	case flow.PortNormal:
@@ -46,6 +51,16 @@ func (r *run) output(t *thread, port uint32, at frame) {
 	r.keep(t)
 }
 
+// outputTruncated is output for the few kinds of port that take a part of a packet.
+func (r *run) outputTruncated(t *thread, port uint32) {
+	if isReserved(port) || isPatch(r.at.node.Ports[port]) {
+		t.end = End{Why: NotForwarded, Name: "port " + flow.PortID(port) + " takes no truncated packets"}
+	} else {
+		r.send(t, port, true)
+	}
+	r.keep(t)
+}
+
 func (r *run) markFlooded(first int) {
 	for _, x := range r.exits[first:] {
 		x.Steering = ByFlood
@@ -54,7 +69,7 @@ func (r *run) markFlooded(first int) {
 
 func (r *run) toController(t *thread, end End) {
 	r.markSent(t)
-	r.finish(t, end)
+	r.onWire(t, func(t *thread) { r.finish(t, end) })
 }
 
 // floods reports whether a flood includes a port.
@@ -145,6 +160,8 @@ func (r *run) transmit(t *thread, number uint32) {
 		r.onWire(t, func(t *thread) { r.tunnel(t, port) })
 	case wire == nil:
 		r.onWire(t, func(t *thread) { r.deliver(t, number) })
+	case isPatch(port):
+		r.crossAll(r.translated(t), number, wire.Peers)
 	default:
 		r.onWire(t, func(t *thread) { r.crossAll(t, number, wire.Peers) })
 	}
@@ -165,28 +182,16 @@ func (r *run) toLocal(t *thread, port *model.Port, wire *model.Wire) {
 	}
 }
 
-// onWire calls do with t's packets as a port sends them: without the other bits of a tag that is
-// not present. do may change the set of its thread.
+// onWire calls do with t's packets as a port sends them. do may change its thread.
 func (r *run) onWire(t *thread, do func(*thread)) {
-	tag := t.packet.read(vlanStack[0])
-	if t.entered != nil || tag.value.Lo&flow.VLANPresent != 0 || tag.value.IsZero() && (tag.free.IsZero() || tag.free == flow.Ones(16)) {
-		do(r.fork(t, t.set))
-		return
-	}
-	tagged, untagged := r.split(r.fork(t, t.set), r.tagged(t))
-	if tagged != nil {
-		do(tagged)
-	}
-	if untagged != nil {
-		r.set(untagged, flow.VLANTCI, flow.Value{})
-		do(untagged)
-	}
+	t = r.translated(t)
+	r.withCleanTags(r.fork(t, t.set), 0, do)
 }
 
 // cross sends t's packets over a link. The packet's mark survives only a patch port.
 func (r *run) cross(t *thread, out uint32, peer model.End) {
 	keep := keepFrame
-	if port := r.at.node.Ports[out]; port != nil && port.Interface.Type == "patch" {
+	if isPatch(r.at.node.Ports[out]) {
 		keep = keepMark
 	}
 	r.exit(t, Exit{Out: out, next: place{node: peer.Node, port: peer.Port, packet: r.leaving(t, keep)}})

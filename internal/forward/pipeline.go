@@ -40,16 +40,9 @@ func (r *run) pipeline(t *thread, actions []flow.Action) {
 	} else {
 		r.runTable(t, t.packet, frame{table: from.table, depth: from.depth}, !from.cloned)
 	}
-	r.each(0, func(t *thread) {
-		if t.actionSet == nil {
-			r.keep(t)
-			return
-		}
-		t.exited = false
-		r.apply(t, inSetOrder(t.actionSet.oldestFirst(nil)), frame{table: from.table})
-	})
+	r.runActionSets(0, frame{table: from.table, depth: from.depth})
 	r.endCopy(0, 0)
-	if r.aborted != bdd.Empty {
+	if r.aborted != bdd.Empty && !r.behindPatch() {
 		r.exits = slices.DeleteFunc(r.exits, func(x *Exit) bool {
 			if x.Why != Exhausted {
 				x.When, x.alone = r.Sets.Minus(x.When, r.aborted), r.Sets.Minus(x.alone, r.aborted)
@@ -57,6 +50,27 @@ func (r *run) pipeline(t *thread, actions []flow.Action) {
 			return x.When == bdd.Empty
 		})
 	}
+}
+
+// behindPatch reports whether the step goes on with a translation that another bridge began. A
+// failure there takes back none of the copies that were sent before it.
+func (r *run) behindPatch() bool {
+	r.readInPort = true
+	return !r.at.resume.active && isPatch(r.at.node.Ports[r.at.port])
+}
+
+// runActionSets runs and empties the action sets of the threads from base up. Whatever its manual
+// says, Open vSwitch runs none after an exit.
+func (r *run) runActionSets(base int, at frame) {
+	at.last = false
+	r.each(base, func(t *thread) {
+		if set := t.actionSet; set != nil {
+			t.actionSet = nil
+			r.apply(t, inSetOrder(set.oldestFirst(nil)), at)
+		} else {
+			r.keep(t)
+		}
+	})
 }
 
 // endCopy ends a copy of the packet, whose threads lie from base up and whose exits from firstExit.
@@ -89,7 +103,7 @@ func (r *run) abort(t *thread, limit string) {
 func (r *run) giveUp(t *thread, end End) {
 	r.markSent(t)
 	r.finish(t, end)
-	t.exited, t.actionSet = true, nil
+	t.skips = skipCopy
 	r.keep(t)
 }
 
@@ -107,15 +121,19 @@ func (r *run) apply(t *thread, actions []flow.Action, at frame) {
 			if r.performed++; r.performed > maxActions {
 				return
 			}
-			if t.halted || t.exited {
+			if t.skips != skipNothing {
 				r.keep(t)
+			} else if check, ok := action.(flow.CheckPacketLarger); ok {
+				r.checkLength(t, check, actions[i+1:], at)
 			} else {
 				r.perform(t, action, here)
 			}
 		})
 	}
 	for _, t := range r.threads[base:] {
-		t.halted = false
+		if t.skips == skipList {
+			t.skips = skipNothing
+		}
 	}
 }
 
@@ -137,12 +155,14 @@ func (r *run) perform(t *thread, action flow.Action, at frame) {
 	case flow.Enqueue:
 		r.output(t, a.Port, at)
 	case flow.OutputTruncated:
-		r.output(t, a.Port, at)
+		r.outputTruncated(t, a.Port)
 	case flow.OutputField:
 		r.outputField(t, a.Src, at)
 	case flow.Controller:
 		r.toController(t, End{Why: SentToController})
-		t.exited = a.Pause
+		if a.Pause {
+			t.skips = skipCopy
+		}
 		r.keep(t)
 	case flow.ToGroup:
 		r.group(t, a.ID, at)
@@ -153,7 +173,7 @@ func (r *run) perform(t *thread, action flow.Action, at frame) {
 	case flow.Resubmit:
 		r.resubmit(t, a, at)
 	case flow.Clone:
-		r.onCopy(t, a.Actions, at, false)
+		r.onCopy(t, a.Actions, at, asClone)
 	case flow.CT:
 		r.track(t, a)
 	case flow.Opaque:
@@ -171,7 +191,7 @@ func (r *run) perform(t *thread, action flow.Action, at frame) {
 func (r *run) control(t *thread, action flow.Action) bool {
 	switch a := action.(type) {
 	case flow.Exit:
-		t.exited = true
+		t.skips = skipAll
 	case flow.ClearActions:
 		t.actionSet = nil
 		r.set(t, flow.ActsetOutput, flow.Uint(flow.PortUnset))
@@ -224,14 +244,22 @@ func (r *run) resubmit(t *thread, a flow.Resubmit, at frame) {
 	}
 }
 
-// enterTable goes from one table to another, within Open vSwitch's limits.
-func (r *run) enterTable(t *thread, key *shape, table uint8, at frame, honourMiss bool) {
+// exhausted aborts t if it may enter no further table or group.
+func (r *run) exhausted(t *thread, at frame) bool {
 	switch {
 	case at.depth >= maxDepth:
-		r.abort(t, fmt.Sprint(maxDepth, " nested resubmits"))
-		return
+		r.abort(t, fmt.Sprint(maxDepth, " nested resubmits and groups"))
 	case t.resubmits >= maxResubmits:
 		r.abort(t, fmt.Sprint(maxResubmits, " resubmits"))
+	default:
+		return false
+	}
+	return true
+}
+
+// enterTable goes from one table to another, within Open vSwitch's limits.
+func (r *run) enterTable(t *thread, key *shape, table uint8, at frame, honourMiss bool) {
+	if r.exhausted(t, at) {
 		return
 	}
 	t.resubmits++
@@ -239,7 +267,8 @@ func (r *run) enterTable(t *thread, key *shape, table uint8, at frame, honourMis
 	if table <= at.table {
 		next.depth++
 	}
-	if at.last {
+	if at.last && t.unseen == nil {
+		r.markSent(t)
 		r.handOver(t, resume{cloned: true, table: table, depth: next.depth, passes: r.at.resume.passes})
 		r.keep(t)
 		return
@@ -252,47 +281,5 @@ func (r *run) enterTable(t *thread, key *shape, table uint8, at frame, honourMis
 func (r *run) handOver(t *thread, to resume) {
 	to.active, to.by = true, t.by
 	r.readInPort = true
-	r.markSent(t)
 	r.exit(t, Exit{Out: flow.PortAny, next: place{r.at.node, inPort(t), r.keepShape(t.packet), to}})
-}
-
-// onCopy performs actions on a copy of t's packets, and keeps t as it was. A copy that meets other
-// rules ends by itself, so that a path shows where it was dropped. An exit within a bucket ends
-// the bucket alone.
-func (r *run) onCopy(t *thread, actions []flow.Action, at frame, bucket bool) {
-	base, firstExit := len(r.threads), len(r.exits)
-	child := r.fork(t, t.set)
-	if slices.ContainsFunc(actions, steers) {
-		r.markSent(t)
-		multiple := r.multiple
-		r.multiple, child.sent, child.end = bdd.Empty, false, End{Why: DropRule, Number: uint32(at.table)}
-		at.last = !r.concrete && t.actionSet == nil && !r.of(r.at.node).entangled && !r.recursive[r.at.node]
-		r.apply(child, actions, at)
-		r.endCopy(base, firstExit)
-		r.multiple = multiple
-	} else {
-		at.last = false
-		r.apply(child, actions, at)
-	}
-
-	sent, exited := bdd.Empty, bdd.Empty
-	for _, child := range r.threads[base:] {
-		if child.sent && !t.sent {
-			sent = r.Sets.Or(sent, child.set)
-		} else if !child.sent && child.end.Outcome() == Blackhole {
-			t.end = child.end
-		}
-		if child.exited && !bucket {
-			exited = r.Sets.Or(exited, child.set)
-		}
-		t.resubmits = max(t.resubmits, child.resubmits)
-	}
-	r.threads = r.threads[:base]
-	if t.set = r.Sets.Minus(t.set, r.aborted); t.set == bdd.Empty {
-		return
-	}
-	r.where(t, sent, func(t *thread) { t.sent = true; r.keep(t) })
-	r.each(base, func(t *thread) {
-		r.where(t, exited, func(t *thread) { t.exited = true; r.keep(t) })
-	})
 }

@@ -14,10 +14,7 @@ func (r *run) rewrite(t *thread, action flow.Action) {
 	case flow.SetField:
 		r.store(t, a.Field.Whole(), bitString{value: a.Value}, a.Mask)
 	case flow.SetTransportPort:
-		r.where(t, r.withPorts(t), func(t *thread) {
-			r.set(t, transportPort(a.Dst), flow.Uint(uint64(a.Port)))
-			r.keep(t)
-		})
+		r.setPort(t, a)
 	case flow.Move:
 		r.where(t, r.holding(t, a.Src.Field), func(t *thread) { r.store(t, a.Dst, r.load(t, a.Src), allBits) })
 	case flow.StackPush:
@@ -33,16 +30,33 @@ func (r *run) rewrite(t *thread, action flow.Action) {
 	case flow.DecTTL:
 		r.where(t, r.holding(t, flow.IPTTL), func(t *thread) { r.age(t, flow.IPTTL) })
 	case flow.DecMPLSTTL:
-		r.where(t, r.holding(t, flow.MPLSTTL), func(t *thread) { r.age(t, flow.MPLSTTL) })
+		labelled, bare := r.split(t, r.holding(t, flow.MPLSTTL))
+		if labelled != nil {
+			r.age(labelled, flow.MPLSTTL)
+		}
+		if bare != nil {
+			bare.end, bare.skips = End{Why: NotForwarded, Name: "dec_mpls_ttl found no label"}, skipList
+			r.keep(bare)
+		}
 	case flow.Multipath:
 		r.storeAny(t, a.Dst, int(a.MaxLink)+1, func(i int) string { return "multipath link " + strconv.Itoa(i) })
-	case flow.CheckPacketLarger:
-		r.storeAny(t, a.Dst, 2, func(i int) string {
-			return fmt.Sprintf("the packet is %s %d bytes", [...]string{"at most", "over"}[i], a.Length)
-		})
 	default:
 		r.retag(t, action)
 	}
+}
+
+// setPort performs mod_tp_src or mod_tp_dst. Open vSwitch keeps ICMP's type and code where it keeps
+// ports, so they are rewritten too.
+func (r *run) setPort(t *thread, a flow.SetTransportPort) {
+	port, icmp := transportPort(a.Dst).Whole(), flow.Slice{Field: transportPort(a.Dst), Bits: 8}
+	base := len(r.threads)
+	set := func(dst flow.Slice) func(*thread) {
+		return func(t *thread) { r.overwrite(t, dst, bitString{value: flow.Uint(uint64(a.Port))}, allBits); r.keep(t) }
+	}
+	r.where(t, r.withPorts(t), set(port))
+	r.each(base, func(t *thread) {
+		r.where(t, r.Sets.Or(r.holding(t, flow.ICMPType), r.holding(t, flow.ICMPv6Type)), set(icmp))
+	})
 }
 
 func transportPort(dst bool) flow.Field {
@@ -91,7 +105,7 @@ func (r *run) store(t *thread, dst flow.Slice, b bitString, mask flow.Value) {
 		mask = mask.AndNot(ecnBits.Shr(dst.Offset))
 	}
 	r.where(t, r.holding(t, dst.Field), func(t *thread) {
-		r.write(t, dst.Span(), b, mask)
+		r.overwrite(t, dst, b, mask)
 		if dst.Field != flow.InPort && dst.Field != flow.InPort16 {
 			r.keep(t)
 			return
@@ -121,7 +135,7 @@ func (r *run) storeAny(t *thread, dst flow.Slice, n int, what func(int) string) 
 // age lowers a TTL and keeps t. An expiry ends the current action list.
 func (r *run) age(t *thread, ttl flow.Field) {
 	if !r.lower(t, ttl) {
-		t.end, t.halted = End{Why: Expired}, true
+		t.end, t.skips = End{Why: Expired}, skipList
 	} else if _, known := t.packet.constant(ttl.Span()); !known && !t.packet.aged {
 		r.mutable(t, 0).aged = true
 	}

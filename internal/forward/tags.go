@@ -7,8 +7,9 @@ import (
 	"github.com/med/med/internal/flow"
 )
 
-// vlanStack holds a packet's tags, outermost first. The last two lie in bits that no field uses.
-var vlanStack = []flow.Span{flow.VLANTCI.Span(), flow.InnerTCI.Span(), {Start: 9*64 + 48, Bits: 16}, {Start: 10*64 + 48, Bits: 16}}
+// vlanStack holds a packet's tags, outermost first. Open vSwitch has room for two, and a third
+// pushes the innermost out.
+var vlanStack = []flow.Span{flow.VLANTCI.Span(), flow.InnerTCI.Span()}
 
 var mplsStack = []flow.Span{flow.MPLSEntry0.Span(), flow.MPLSEntry1.Span(), flow.MPLSEntry2.Span()}
 
@@ -33,15 +34,12 @@ func (r *run) retag(t *thread, action flow.Action) {
 	case flow.SetVLANPCP:
 		r.setTag(t, uint64(a.PCP)<<13, 0xe000, a.Push)
 	case flow.PushVLAN:
-		if deepest, known := t.packet.constant(vlanStack[len(vlanStack)-1]); !known || !deepest.IsZero() {
-			r.giveUp(t, End{Why: TooComplex, Name: fmt.Sprint(len(vlanStack), " VLAN tags")})
-			return
-		}
 		r.pushTag(t, 0)
 		r.keep(t)
 	case flow.PopVLAN:
-		r.pop(t, vlanStack)
-		r.keep(t)
+		r.where(t, r.Sets.Or(r.tagged(t), truth(asEntered(t.packet, 0))), func(t *thread) {
+			r.withCleanTags(t, 1, func(t *thread) { r.pop(t, vlanStack); r.keep(t) })
+		})
 	case flow.PushMPLS:
 		r.pushLabel(t, a.EthType)
 	case flow.PopMPLS:
@@ -59,6 +57,43 @@ func (r *run) retag(t *thread, action flow.Action) {
 
 // tagged returns the packets that have a VLAN tag.
 func (r *run) tagged(t *thread) bdd.Set { return r.holding(t, flow.VLANPCP) }
+
+// asEntered reports whether the tags from a depth down are some that the packet entered with, whole.
+func asEntered(packet *shape, depth int) bool {
+	span := vlanStack[depth]
+	if packet.free.Read(span) != flow.Ones(span.Bits) {
+		return false
+	}
+	first, last := int(packet.origin(span.Start)), int(packet.origin(span.Start+span.Bits-1))
+	return last-first == span.Bits-1 && (first == vlanStack[0].Start || first == vlanStack[1].Start)
+}
+
+// withCleanTags calls do with t's packets, less the first tag from a depth down that is not
+// present, and all beneath it. Actions can leave bits in such a tag, and rules see them.
+func (r *run) withCleanTags(t *thread, depth int, do func(*thread)) {
+	if depth == len(vlanStack) || asEntered(t.packet, depth) {
+		do(t)
+		return
+	}
+	present := flow.Span{Start: vlanStack[depth].Start + 3, Bits: 1}
+	tagged, bare := r.split(t, t.packet.having(r.Sets, present, flow.Uint(1)))
+	if tagged != nil {
+		r.withCleanTags(tagged, depth+1, do)
+	}
+	if bare != nil {
+		r.clearTags(bare, depth)
+		do(bare)
+	}
+}
+
+// clearTags removes the tags from a depth down.
+func (r *run) clearTags(t *thread, depth int) {
+	for _, span := range vlanStack[depth:] {
+		if value, known := t.packet.constant(span); !known || !value.IsZero() {
+			r.write(t, span, bitString{}, allBits)
+		}
+	}
+}
 
 func (r *run) setTag(t *thread, value, mask uint64, push bool) {
 	affected := bdd.Full

@@ -30,11 +30,22 @@ type course struct {
 	end  End
 	by   address
 	sent bool
-	// halted skips the rest of the current action list, and exited that of every list.
-	halted, exited bool
-	inPortWritten  bool
-	byDefault      bool
+	// unseen holds what NAT has done to the packet behind the pipeline's back.
+	unseen        *list[flow.SetField]
+	skips         skip
+	inPortWritten bool
+	byDefault     bool
 }
+
+// A skip says how much of what is left to do a thread passes over.
+type skip uint8
+
+const (
+	skipNothing skip = iota
+	skipList         // the current action list
+	skipCopy         // all that is done with this copy of the packet
+	skipAll          // that too, and what follows each clone that it is in
+)
 
 // keep passes t on to the next action.
 func (r *run) keep(t *thread) { r.threads = append(r.threads, t) }

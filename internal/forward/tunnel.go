@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/med/med/internal/bdd"
 	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/model"
 )
@@ -62,6 +63,13 @@ func (r *run) tunnel(t *thread, port *model.Port) {
 		r.tunnelTo(t, port, remote)
 		return
 	}
+	aimless, t := r.split(t, r.aimless(t))
+	if aimless != nil {
+		r.finish(aimless, End{Why: NoRemote, Number: port.Number})
+	}
+	if t == nil {
+		return
+	}
 	for _, node := range r.Network.Nodes {
 		if node.Switch == nil {
 			continue
@@ -80,8 +88,25 @@ func (r *run) tunnel(t *thread, port *model.Port) {
 	remote := "its tun_dst"
 	if dst, known := t.packet.constant(flow.TunDst.Span()); known && !dst.IsZero() {
 		remote = netip.AddrFrom4([4]byte(dst.AppendBytes(nil, 4))).String()
+	} else if dst, known := t.packet.constant(flow.TunIPv6Dst.Span()); known && !dst.IsZero() {
+		remote = netip.AddrFrom16([16]byte(dst.AppendBytes(nil, 16))).String()
 	}
 	r.stopAtTunnel(t, port, remote)
+}
+
+// aimless returns the packets whose tunnel destination is none, or the one that they came to.
+func (r *run) aimless(t *thread) bdd.Set {
+	unset, same := bdd.Full, truth(!r.at.resume.active)
+	for _, f := range [...]flow.Field{flow.TunDst, flow.TunIPv6Dst} {
+		came, known := r.at.packet.constant(f.Span())
+		unset = r.Sets.And(unset, t.packet.having(r.Sets, f.Span(), flow.Value{}))
+		same = r.Sets.And(same, r.Sets.And(truth(known), t.packet.having(r.Sets, f.Span(), came)))
+	}
+	for _, own := range r.at.node.Switch.Config.Addresses {
+		_, dst := tunnelFields(own)
+		same = r.Sets.Or(same, t.packet.having(r.Sets, dst.Span(), flow.FromBytes(own.AsSlice())))
+	}
+	return r.Sets.Or(unset, same)
 }
 
 func (r *run) stopAtTunnel(t *thread, port *model.Port, remote string) {

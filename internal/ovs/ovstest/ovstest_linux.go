@@ -71,3 +71,6 @@ func (s *Switch) must(out string, err error) string {
 	}
 	return out
 }
+
+// Attach returns a running instance as a Switch whose methods fail another test, such as a subtest.
+func Attach(t testing.TB, instance *ovs.Instance) *Switch { return &Switch{instance, t} }
