@@ -114,7 +114,7 @@ func (a *assessor) findLoops(looping forward.Answer) {
 		for _, v := range cycle {
 			nodes = withNodes(nodes, []*model.Node{v.At().Node})
 		}
-		entering := a.Possibly(func(v *forward.Vertex, _ *forward.Exit) bool { return v == cycle[0] }, nil)
+		entering := a.Reaching(cycle[0], bdd.Full)
 		here, _ := a.atStarts(func(v *forward.Vertex) bdd.Set {
 			set := rest[v.Index]
 			if cycles < maxCycles {
@@ -139,7 +139,10 @@ func (a *assessor) findUnknown(unknown forward.Goal) {
 // findAmbiguity reports the packets whose fate depends on which of two rules wins.
 func (a *assessor) findAmbiguity(looping forward.Answer) {
 	for tie := range a.Ties() {
-		a.tied = a.Sets.Or(a.tied, a.Sets.Sometimes(tie.Set, forward.FirstWorld))
+		a.tied = a.Sets.Or(a.tied, a.Sets.Sometimes(a.OfAnyEntry(tie.Set), forward.FirstWorld))
+		if a.Moot(tie) {
+			continue
+		}
 		fates := a.FatesFrom(tie.Vertex, tie.Set, looping)
 		side := func(yields bool) forward.Fates {
 			return fates.Map(func(set bdd.Set) bdd.Set { return a.Sets.Given(set, tie.Var, yields) })
@@ -148,8 +151,8 @@ func (a *assessor) findAmbiguity(looping forward.Answer) {
 		if !a.Sets.Meets(differing, a.possible()) {
 			continue
 		}
-		reaching := a.Possibly(func(v *forward.Vertex, _ *forward.Exit) bool { return v == tie.Vertex }, nil)
-		all, _ := a.atStarts(func(v *forward.Vertex) bdd.Set { return a.Sets.And(reaching[v.Index], differing) })
+		reaching := a.Reaching(tie.Vertex, differing)
+		all, _ := a.atStarts(func(v *forward.Vertex) bdd.Set { return reaching[v.Index] })
 		node := tie.Vertex.At().Node
 		a.report(tieSite(node, tie.Rule), []*model.Node{node}, all, all)
 	}

@@ -31,7 +31,7 @@ type legacy struct {
 func (r *run) onCopy(t *thread, actions []flow.Action, at frame, kind copyKind) {
 	base, firstExit := len(r.threads), len(r.exits)
 	child, apart := r.fork(t, t.set), slices.ContainsFunc(actions, steers)
-	at.last = apart && !r.concrete && t.actionSet == nil && !r.of(r.at.node).entangled && !r.recursive[r.at.node]
+	at.last = apart && t.actionSet == nil && r.separable()
 	if apart {
 		r.markSent(t)
 		defer func(multiple bdd.Set) { r.multiple = multiple }(r.multiple)

@@ -30,7 +30,7 @@ const (
 const (
 	MaxPaths    = 4096    // of one traced packet
 	maxActions  = 1 << 23 // performed in one step, over all of its packets
-	maxVertices = 1 << 20 // of one Graph
+	maxVertices = 1 << 21 // of one Graph
 	maxChoices  = 4096    // alternatives of one action
 )
 

@@ -17,10 +17,12 @@ type Facts struct {
 	// rewritten has the bits that some node may change.
 	rewritten flow.Header
 	marksRead bool
+	complete  bool
 }
 
 type nodeFacts struct {
-	programs map[uint32]bool
+	programs map[uint64]bool // by table and Program
+	liveness liveness
 	// ports has, in order, those that were ever listed, linked or named by a rule, and spare.
 	ports []uint32
 	// spare is the one more edge port of a switch whose ports were never listed.
@@ -38,11 +40,13 @@ func NewFacts(net *model.Network) *Facts { return &Facts{Network: net, hosts: in
 
 // Complete gathers all facts now. Until the next Learn, Engines may then share them at the same time.
 func (f *Facts) Complete() {
-	if len(f.nodes) < len(f.Network.Nodes) || slices.Contains(f.nodes, nil) {
-		for _, node := range f.Network.Nodes {
-			f.of(node)
-		}
+	if f.complete && len(f.nodes) == len(f.Network.Nodes) {
+		return
 	}
+	for _, node := range f.Network.Nodes {
+		f.of(node).liveness.settle()
+	}
+	f.complete = true
 }
 
 // Learn takes in changes that were made to the network.
@@ -55,6 +59,7 @@ func (f *Facts) Learn(changes []model.Change) {
 			hostsChanged = true
 		} else if node := change.Node; node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
 			f.learn(f.nodes[node.Index], change.New)
+			f.complete = f.complete && !f.nodes[node.Index].liveness.stale
 		}
 	}
 	if hostsChanged {
@@ -67,7 +72,7 @@ func (f *Facts) of(node *model.Node) *nodeFacts {
 		return f.nodes[node.Index]
 	}
 	f.nodes = append(f.nodes, make([]*nodeFacts, max(0, node.Index+1-len(f.nodes)))...)
-	n := &nodeFacts{programs: map[uint32]bool{}}
+	n := &nodeFacts{programs: map[uint64]bool{}}
 	f.nodes[node.Index] = n
 	for _, port := range node.Ports {
 		f.learn(n, port)
@@ -83,6 +88,7 @@ func (f *Facts) of(node *model.Node) *nodeFacts {
 		}
 		return n
 	}
+	f.learn(n, node.Switch.Config)
 	for _, group := range node.Switch.Groups {
 		f.learn(n, group)
 	}
@@ -125,15 +131,20 @@ func (f *Facts) learn(n *nodeFacts, object any) {
 				n.name(uint32(t.Value >> 32))
 			}
 		}
-		if !n.programs[o.Program] {
-			n.programs[o.Program] = true
+		n.liveness.learnMatch(o)
+		if key := uint64(o.Table)<<32 | uint64(o.Program); !n.programs[key] {
+			n.programs[key] = true
+			n.liveness.learnProgram(o.Table, o.Actions)
 			f.learnActions(n, o.Actions)
 		}
 	case *model.Group:
 		for _, bucket := range o.Buckets {
 			n.name(bucket.WatchPort)
+			n.liveness.learnProgram(groupTable, inSetOrder(bucket.Actions))
 			f.learnActions(n, bucket.Actions)
 		}
+	case *model.SwitchConfig:
+		n.entangled = n.entangled || slices.Contains(o.Miss[:], flow.MissContinue)
 	case *model.Port:
 		n.name(o.Number)
 	case *model.Wire:

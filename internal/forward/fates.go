@@ -19,6 +19,9 @@ type Fates map[Fate]map[*shape]bdd.Set
 func (g *Graph) FatesFrom(from *Vertex, set bdd.Set, looping Answer) Fates {
 	fates := Fates{}
 	add := func(fate Fate, packet *shape, set bdd.Set) {
+		if from.port != theEntry {
+			set = g.OfAnyEntry(set)
+		}
 		if set != bdd.Empty {
 			shapes := fates[fate]
 			put(&shapes, packet, g.Sets.Or(shapes[packet], set))

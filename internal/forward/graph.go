@@ -42,11 +42,13 @@ type Vertex struct {
 	Reach bdd.Set
 	Edges []Edge
 
-	ties            []tie
-	parent          *Vertex // the first that led here
-	actions         []flow.Action
-	stepped, queued bool
-	visit           uint8
+	covered bdd.Set // the packets that Edges are complete for
+	ties    []tie
+	parent  *Vertex // the first that led here
+	actions []flow.Action
+	queued  bool
+	shares  bool // it leads to a vertex of theEntry
+	visit   uint8
 }
 
 type vertexKey struct {
@@ -185,6 +187,7 @@ func (g *Graph) reset(e *Engine, scope flow.Match) {
 	g.exitArena.reset()
 	g.shapeArena.reset()
 	e.run.begin(g, false)
+	e.run.steady = g.Versions == nil
 }
 
 func (g *Graph) add(key vertexKey, parent *Vertex) *Vertex {
@@ -208,8 +211,7 @@ func (g *Graph) reach(v *Vertex, set bdd.Set) {
 // spread passes the packets that reach v on to its successors.
 func (g *Graph) spread(v *Vertex) {
 	v.queued = false
-	if !v.stepped {
-		v.stepped = true
+	if v.covered != bdd.Full && g.Sets.Minus(v.Reach, v.covered) != bdd.Empty {
 		g.expand(v)
 	}
 	for i := range v.Edges {
@@ -220,6 +222,7 @@ func (g *Graph) spread(v *Vertex) {
 		if set := g.Sets.And(v.Reach, edge.May); set != bdd.Empty {
 			if edge.To == nil {
 				edge.To = g.successor(v, edge.next)
+				v.shares = v.shares || edge.next.port == theEntry && v.port != theEntry
 			}
 			g.reach(edge.To, set)
 		}
@@ -245,8 +248,17 @@ func (g *Graph) successor(from *Vertex, at place) *Vertex {
 	return v
 }
 
-// expand gives a vertex its edges.
+// pastDestinations is the first variable after a packet's type and destinations.
+const pastDestinations = 4 * 64
+
+// expand gives a vertex its edges. At a port that is for all packets, so that the step serves other
+// ports too. Within a pipeline it is at first just for the destinations that get there.
 func (g *Graph) expand(v *Vertex) {
+	g.run.packets = g.Sets.Not(v.covered)
+	if v.resume.active && v.covered == bdd.Empty {
+		g.run.packets = g.Sets.Sometimes(v.Reach, pastDestinations)
+	}
+	v.covered = g.Sets.Or(v.covered, g.run.packets)
 	g.scratch = g.scratch[:0]
 	if g.Versions == nil {
 		g.gather(v, bdd.Full)
@@ -254,6 +266,7 @@ func (g *Graph) expand(v *Vertex) {
 		g.gatherVersions(v)
 	}
 	first := len(g.edges)
+	g.edges = append(g.edges, v.Edges...)
 	for _, x := range g.scratch {
 		g.edges = append(g.edges, Edge{Exit: x})
 	}
@@ -267,7 +280,7 @@ func (g *Graph) gather(v *Vertex, version bdd.Set) {
 		return
 	}
 	result := g.stepOf(v, version)
-	v.ties = result.ties
+	v.ties = append(v.ties, result.ties...)
 	for _, x := range result.exits {
 		g.scratch = g.run.appendFrom(g.scratch, x, v.place)
 	}
@@ -282,6 +295,7 @@ func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
 			return result
 		}
 	}
+	r.entering = !v.Afar
 	r.step(v.place, v.actions, nil)
 	first := len(g.shared)
 	g.shared = append(g.shared, r.joinExits()...)
@@ -294,7 +308,7 @@ func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
 
 // joinExits merges those of a step's many exits that differ only in their packets.
 func (r *run) joinExits() []*Exit {
-	if len(r.exits) <= 16 {
+	if len(r.exits) <= 16 && len(r.ties) == 0 {
 		return r.exits
 	}
 	seen := make(map[Exit]*Exit, len(r.exits))

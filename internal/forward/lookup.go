@@ -23,7 +23,7 @@ type claim struct {
 func (r *run) runTable(t *thread, key *shape, at frame, honourMiss bool) {
 	base := len(r.claims)
 	missed := t.set
-	if table := r.at.node.Switch.Tables[at.table]; table != nil {
+	if table := r.at.node.Switch.Tables[at.table]; table != nil && table.Rules.Len() > 0 {
 		r.readInPort = r.readInPort || table.InPortRules > 0
 		if frag, ok := key.constant(flow.IPFrag.Span()); ok && frag.Lo&flow.FragAny != 0 {
 			// Open vSwitch looks every fragment up without its ports, so that all go one way.
@@ -31,8 +31,12 @@ func (r *run) runTable(t *thread, key *shape, at frame, honourMiss bool) {
 			key.set(flow.TCPSrc, flow.Value{})
 			key.set(flow.TCPDst, flow.Value{})
 		}
-		missed = r.lookup(table, key, t.set, true)
-		r.joinClaims(base)
+		if r.steady && at.table > 0 {
+			missed = r.divide(table, at.table, key, t.set)
+		} else {
+			missed = r.lookup(table, key, t.set, true)
+			r.joinClaims(base)
+		}
 	}
 	for i, end := base, len(r.claims); i < end; i++ {
 		c, u := r.claims[i], t
@@ -102,6 +106,7 @@ func (r *run) lookup(table *model.Table, key *shape, rest bdd.Set, conjunctions 
 		if clauses != nil && conjunctions {
 			first = len(r.claims)
 			r.claimConjunctions(table, clauses, key, rest)
+			r.joinClaims(first)
 			rest = r.award(first, rest)
 		}
 		rules = rules[n:]

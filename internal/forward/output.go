@@ -119,7 +119,7 @@ func (r *run) outputField(t *thread, src flow.Slice, at frame) {
 
 // send puts a copy of t's packets on a port. With guard, that must not be the input port.
 func (r *run) send(t *thread, number uint32, guard bool) {
-	again := guard && t.sent && t.sentTo == number && !t.inPortWritten
+	again := guard && t.sent && t.sentTo == number
 	if sole := guard && !t.sent; !again {
 		if r.markSent(t); sole {
 			t.sentTo = number
@@ -128,7 +128,7 @@ func (r *run) send(t *thread, number uint32, guard bool) {
 	first := len(r.exits)
 	r.transmit(t, number)
 	notFrom := number
-	if t.inPortWritten {
+	if t.inPortWritten && inPort(t) != theEntry {
 		guard, notFrom = guard && inPort(t) == number, fromNoPort
 	}
 	if !guard || number == 0 {

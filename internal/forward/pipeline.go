@@ -38,7 +38,7 @@ func (r *run) pipeline(t *thread, actions []flow.Action) {
 		t.end = End{Why: DropRule}
 		r.apply(t, actions, frame{})
 	} else {
-		r.runTable(t, t.packet, frame{table: from.table, depth: from.depth}, !from.cloned)
+		r.runTable(t, t.packet, frame{table: from.table, depth: from.depth, last: r.separable()}, !from.resubmitted)
 	}
 	r.runActionSets(0, frame{table: from.table, depth: from.depth})
 	r.endCopy(0, 0)
@@ -90,7 +90,7 @@ func (r *run) endCopy(base, firstExit int) {
 
 // abort fails the translation of t's packets.
 func (r *run) abort(t *thread, limit string) {
-	if r.at.resume.cloned {
+	if r.at.resume.continued {
 		put(&r.recursive, r.at.node, true)
 	}
 	if t.set = r.Sets.Minus(t.set, r.aborted); t.set != bdd.Empty {
@@ -263,23 +263,15 @@ func (r *run) enterTable(t *thread, key *shape, table uint8, at frame, honourMis
 		return
 	}
 	t.resubmits++
-	next := frame{table: table, depth: at.depth}
+	next := frame{table: table, depth: at.depth, last: at.last}
 	if table <= at.table {
 		next.depth++
 	}
-	if at.last && t.unseen == nil {
+	if at.last && t.unseen == nil && t.actionSet == nil && !t.sent && (table < at.table || r.forgets(t, table)) {
 		r.markSent(t)
-		r.handOver(t, resume{cloned: true, table: table, depth: next.depth, passes: r.at.resume.passes})
+		r.handOver(t, resume{continued: true, resubmitted: !honourMiss, table: table, depth: next.depth, passes: r.at.resume.passes})
 		r.keep(t)
 		return
 	}
 	r.runTable(t, key, next, honourMiss)
-}
-
-// handOver sends t's packets to a step of their own, which many others may lead to as well. In
-// OVN that is how the paths from thousands of ports share one logical router.
-func (r *run) handOver(t *thread, to resume) {
-	to.active, to.by = true, t.by
-	r.readInPort = true
-	r.exit(t, Exit{Out: flow.PortAny, next: place{r.at.node, inPort(t), r.keepShape(t.packet), to}})
 }

@@ -29,7 +29,11 @@ func (g *Graph) solve(initial bdd.Set, eval func(*Vertex, Answer) bdd.Set) Answe
 	for changed := true; changed; {
 		changed = false
 		for _, v := range g.order {
-			if set := eval(v, answer); set != answer[v.Index] {
+			set := eval(v, answer)
+			if v.shares {
+				set = g.OfAnyEntry(set)
+			}
+			if set != answer[v.Index] {
 				answer[v.Index], changed = set, g.cyclic
 			}
 		}
@@ -54,6 +58,27 @@ func (g *Graph) Possibly(goal Goal, avoid func(*Vertex) bool) Answer {
 		}
 		return set
 	})
+}
+
+// Reaching returns the packets of set that can get to a vertex.
+func (g *Graph) Reaching(target *Vertex, set bdd.Set) Answer {
+	return g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
+		if v == target {
+			return set
+		}
+		return g.onward(v, answer)
+	})
+}
+
+// onward returns the packets that can go on from v to a vertex that has them in answer.
+func (g *Graph) onward(v *Vertex, answer Answer) bdd.Set {
+	set := bdd.Empty
+	for _, edge := range v.Edges {
+		if edge.To != nil {
+			set = g.Sets.Or(set, g.Sets.And(edge.May, answer[edge.To.Index]))
+		}
+	}
+	return set
 }
 
 // Surely returns the packets of which, for every choice, some copy reaches the goal.
@@ -81,15 +106,7 @@ func (g *Graph) Looping() Answer {
 	if !g.cyclic {
 		return nil
 	}
-	answer := g.solve(bdd.Full, func(v *Vertex, answer Answer) bdd.Set {
-		set := bdd.Empty
-		for _, edge := range v.Edges {
-			if edge.To != nil {
-				set = g.Sets.Or(set, g.Sets.And(edge.May, answer[edge.To.Index]))
-			}
-		}
-		return set
-	})
+	answer := g.solve(bdd.Full, g.onward)
 	if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return answer[v.Index] != bdd.Empty }) {
 		return nil
 	}
@@ -99,7 +116,7 @@ func (g *Graph) Looping() Answer {
 // Cycle returns the vertices of a cycle that the least packet of set can go round from v, and all
 // the packets that can go round it. set must be a part of looping at v, and not empty.
 func (g *Graph) Cycle(v *Vertex, set bdd.Set, looping Answer) ([]*Vertex, bdd.Set) {
-	packet := g.Sets.Least(set)
+	packet := g.Sets.Least(g.Sets.And(set, enteredAt(g.Sets, v.port)))
 	var path []*Vertex
 	var taken []bdd.Set
 	for !slices.Contains(path, v) {
@@ -176,6 +193,13 @@ type Tie struct {
 	Rule   *model.Rule // it yields where Var is set
 	Var    bdd.Var
 	Set    bdd.Set
+}
+
+// Moot reports whether the tie makes no difference even within its step.
+func (g *Graph) Moot(t Tie) bool {
+	return !slices.ContainsFunc(t.Vertex.Edges, func(edge Edge) bool {
+		return g.Sets.Given(edge.May, t.Var, false) != g.Sets.Given(edge.May, t.Var, true)
+	})
 }
 
 // Ties yields each tie.

@@ -99,6 +99,17 @@ func (s *shape) clearWords(from, to int) {
 	}
 }
 
+// keepOnly zeroes the bits outside mask, in the words [from, to).
+func (s *shape) keepOnly(mask *flow.Header, from, to int) {
+	for word := from; word < to; word++ {
+		s.value[word] &= mask[word]
+		s.free[word] &= mask[word]
+	}
+	if gone := func(m move) bool { return s.free[m.to/64]>>(63-m.to%64)&1 == 0 }; slices.ContainsFunc(s.moves, gone) {
+		s.moves = slices.DeleteFunc(slices.Clone(s.moves), gone)
+	}
+}
+
 // blank reports whether the words in [from, to) are zero.
 func (s *shape) blank(from, to int) bool {
 	var set uint64

@@ -18,14 +18,16 @@ type place struct {
 
 // A resume is the rest of a pipeline, for a copy of a packet that goes on by itself.
 type resume struct {
-	active    bool
-	cloned    bool // it is a clone, not a return from the connection tracker
-	table     uint8
-	depth     uint8
-	passes    uint8 // through the connection tracker
-	by        address
-	stack     *list[bitString]
-	actionSet *list[flow.Action]
+	active bool
+	// continued says that Open vSwitch goes on with one translation, where ct begins another.
+	continued   bool
+	resubmitted bool // the table's miss configuration does not apply
+	table       uint8
+	depth       uint8
+	passes      uint8 // through the connection tracker
+	by          address
+	stack       *list[bitString]
+	actionSet   *list[flow.Action]
 }
 
 // An Exit is one way that some packets leave a step: to another place, or to their End.
@@ -109,7 +111,13 @@ type run struct {
 	*Engine
 	keeper
 	concrete bool // a single packet: keep trails, and merge nothing
-	at       place
+	// steady says that the tables stay as they are until the next begin, so partitions can be kept.
+	steady     bool
+	partitions map[string]*partition
+	name       []byte
+	at         place
+	packets    bdd.Set // those of the shape that are to be run
+	entering   bool    // the packets are still in the node where they were put in
 
 	exits []*Exit
 	ties  []tie
@@ -133,7 +141,8 @@ type run struct {
 
 // begin prepares for the steps of one trace or graph.
 func (r *run) begin(k keeper, concrete bool) {
-	r.keeper, r.concrete = k, concrete
+	r.keeper, r.concrete, r.steady, r.packets = k, concrete, false, bdd.Full
+	recycle(&r.partitions)
 	r.hostMemo[byIP].known, r.hostMemo[byMAC].known = false, false
 	recycle(&r.doubts)
 	recycle(&r.Engine.ties)
@@ -148,7 +157,7 @@ func (r *run) step(at place, actions []flow.Action, trail *list[Use]) {
 	r.threadArena.reset()
 	r.shapeArena.reset()
 
-	t := r.threadArena.copyOf(&thread{set: bdd.Full, packet: at.packet, entered: at.packet, trail: trail})
+	t := r.threadArena.copyOf(&thread{set: r.packets, packet: at.packet, entered: at.packet, trail: trail})
 	switch status := at.node.Status; {
 	case status.Absent:
 		r.finish(t, End{Why: NotSeen})
@@ -161,7 +170,7 @@ func (r *run) step(at place, actions []flow.Action, trail *list[Use]) {
 	}
 	if r.performed > maxActions {
 		r.exits = r.exits[:0]
-		r.finish(&thread{set: bdd.Full, packet: at.packet}, End{Why: TooComplex, Name: fmt.Sprint(maxActions, " actions in one switch")})
+		r.finish(&thread{set: r.packets, packet: at.packet}, End{Why: TooComplex, Name: fmt.Sprint(maxActions, " actions in one switch")})
 	}
 	for _, x := range r.exits {
 		x.May = r.Sets.Sometimes(x.When, firstChoice)
@@ -230,7 +239,13 @@ func refused(at place) (End, bool) {
 
 // appendFrom appends what an exit amounts to for packets that came in at a port.
 func (r *run) appendFrom(exits []*Exit, x *Exit, at place) []*Exit {
-	if x.notFrom == fromAnyPort || x.notFrom != at.port && x.notFrom != fromNoPort {
+	alone := x.alone
+	if at.port == theEntry && x.notFrom < flow.PortMax {
+		back := enteredAt(r.Sets, x.notFrom)
+		onward := r.keepExit(x)
+		onward.When, onward.May = r.Sets.Minus(x.When, back), r.Sets.Minus(x.May, back)
+		exits, alone = append(exits, onward), r.Sets.And(alone, back)
+	} else if x.notFrom == fromAnyPort || x.notFrom != at.port && x.notFrom != fromNoPort {
 		return append(exits, x)
 	}
 	add := func(when bdd.Set, excused bool) {
@@ -242,11 +257,11 @@ func (r *run) appendFrom(exits []*Exit, x *Exit, at place) []*Exit {
 			}))
 		}
 	}
-	lost := x.alone
+	lost := alone
 	if at.node.Wires[x.Out] == nil {
 		lost = r.Sets.And(lost, r.forHostsElsewhere(x.next.packet, model.End{Node: at.node, Port: x.Out}, x.by))
 	}
 	add(lost, false)
-	add(r.Sets.Minus(x.alone, lost), true)
+	add(r.Sets.Minus(alone, lost), true)
 	return exits
 }

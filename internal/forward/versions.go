@@ -16,7 +16,7 @@ type Versions interface {
 }
 
 // gatherVersions appends to g.scratch the exits of every version of a vertex's node, each for the
-// states that have it. Ties are those of the last version.
+// states that have it.
 func (g *Graph) gatherVersions(v *Vertex) {
 	g.Versions.Each(v.node, func(version bdd.Set) {
 		first := len(g.scratch)
@@ -27,7 +27,9 @@ func (g *Graph) gatherVersions(v *Vertex) {
 		g.scratch = g.scratch[:first]
 		for _, x := range exits {
 			when, may := g.Sets.And(x.When, version), g.Sets.And(x.May, version)
-			i := slices.IndexFunc(g.scratch[:first], func(y *Exit) bool { return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.next == x.next })
+			i := slices.IndexFunc(g.scratch[:first], func(y *Exit) bool {
+				return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.next == x.next
+			})
 			if i < 0 {
 				guarded := g.keepExit(x)
 				guarded.When, guarded.May = when, may
