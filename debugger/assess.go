@@ -82,11 +82,14 @@ func (a *assessor) report(at site, nodes []*model.Node, here, all forward.Answer
 
 // reportEnds reports the packets of all by the sites of those of their ends that goal picks.
 func (a *assessor) reportEnds(kind Kind, all forward.Answer, goal forward.Goal) {
-	nodes := map[site][]*model.Node{}
+	nodes, senders := map[site][]*model.Node{}, map[site][]model.End{}
 	for v, exit := range a.Ends(a.Flow(all), goal) {
 		node := v.At().Node
 		at := endSite(kind, node, exit.End)
 		nodes[at] = withNodes(nodes[at], []*model.Node{node})
+		if wire := node.Wires[exit.Number]; exit.Why == forward.DeadIngress && wire != nil {
+			senders[at] = withNodes(senders[at], wire.Peers)
+		}
 	}
 	for at, where := range nodes {
 		here := all
@@ -96,7 +99,9 @@ func (a *assessor) reportEnds(kind Kind, all forward.Answer, goal forward.Goal) 
 				return exit.Outcome() != forward.Onward && slices.Contains(where, node) && goal(v, exit) && endSite(kind, node, exit.End) == at
 			}, nil)
 		}
-		a.report(at, where, here, all)
+		if a.report(at, where, here, all); a.symptoms[at] != nil {
+			a.symptoms[at].senders = withNodes(a.symptoms[at].senders, senders[at])
+		}
 	}
 }
 
@@ -133,6 +138,25 @@ func (a *assessor) findUnknown(unknown forward.Goal) {
 		reaching := a.Possibly(unknown, nil)
 		all, _ := a.atStarts(func(v *forward.Vertex) bdd.Set { return reaching[v.Index] })
 		a.reportEnds(KindUnknown, all, unknown)
+	}
+}
+
+// findLongPaths reports the packets that may outlive a TTL of 64 without looping, as sets of packets
+// do not count their TTL down.
+func (a *assessor) findLongPaths(looping forward.Answer) {
+	const usualTTL = 64
+	long := a.Outliving(usualTTL, looping)
+	if long == nil {
+		return
+	}
+	for _, v := range a.Starts {
+		one, _ := a.atStarts(func(start *forward.Vertex) bdd.Set {
+			if start != v {
+				return bdd.Empty
+			}
+			return long[v.Index]
+		})
+		a.report(site{kind: KindUnknown, why: forward.Expired}, []*model.Node{v.At().Node}, one, one)
 	}
 }
 

@@ -71,7 +71,7 @@ func (c *checker) meet(nodes []*model.Node) {
 func (c *checker) observe(ctx context.Context, t trigger) error {
 	c.engine.Learn(t.changes)
 	var narrow bool
-	if c.touches, narrow = appendTouches(c.touches[:0], t.changes); narrow && len(c.touches) == 0 {
+	if c.touches, narrow = appendTouches(c.touches[:0], t.changes); narrow && len(c.touches) == 0 || !narrow && c.onDeadLink(t.changes) {
 		return nil
 	}
 	scopes := everything

@@ -35,8 +35,9 @@ type ledger struct {
 // A finding is a Finding with the sets behind it.
 type finding struct {
 	Finding
-	sites []site // the first is where it began
-	nodes []*model.Node
+	sites   []site // the first is where it began
+	nodes   []*model.Node
+	senders []model.End // as in a symptom
 	// packets are those affected now, and headers the same for any entry.
 	packets       traffic
 	headers, ever bdd.Set
@@ -109,7 +110,7 @@ func (f *finding) include(s *symptom) {
 	if !slices.Contains(f.sites, s.site) {
 		f.sites = append(f.sites, s.site)
 	}
-	f.nodes = withNodes(f.nodes, s.nodes)
+	f.nodes, f.senders = withNodes(f.nodes, s.nodes), withNodes(f.senders, s.senders)
 }
 
 // shrink takes from a finding the reviewed packets that are well again. A lost packet is not, while

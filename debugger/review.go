@@ -91,7 +91,7 @@ func (c *checker) review(ctx context.Context, t trigger, scopes []flow.Match, fi
 	history := past{earlier: c.lapsed}
 	if c.wants(KindBlackhole) {
 		history.unplugged = c.unplugged()
-		if len(t.changes) > 0 {
+		if len(t.changes) > 0 && !c.onlyRevives(t.changes) {
 			before, err := c.deliveredBefore(ctx, t, scopes)
 			if err != nil {
 				return err
@@ -107,6 +107,7 @@ func (c *checker) review(ctx context.Context, t trigger, scopes []flow.Match, fi
 			s.findLoops(looping)
 		}
 		s.findUnknown(unknown)
+		s.findLongPaths(looping)
 		if c.wants(KindAmbiguous) {
 			s.findAmbiguity(looping)
 		}

@@ -1,6 +1,7 @@
 package debugger
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/med/med/internal/flow"
@@ -47,7 +48,7 @@ func appendTouches(touches []touch, changes []model.Change) (_ []touch, ok bool)
 				return touches, false
 			}
 		case *model.Port:
-			if old, replaced := change.Old.(*model.Port); !replaced || change.New == nil || !actAlike(old, o) {
+			if old, replaced := change.Old.(*model.Port); !replaced || change.New == nil || old.Dead != o.Dead || !configuredAlike(old, o) {
 				return touches, false
 			}
 		case *flow.Meter:
@@ -61,10 +62,8 @@ func appendTouches(touches []touch, changes []model.Change) (_ []touch, ok bool)
 	return touches, true
 }
 
-func actAlike(a, b *model.Port) bool {
-	return a.Dead == b.Dead && a.Config == b.Config && a.State&flow.Blocked == b.State&flow.Blocked &&
-		a.Interface.Type == "" && b.Interface.Type == "" && a.Interface.Tag == b.Interface.Tag &&
-		slices.Equal(a.Interface.Trunks, b.Interface.Trunks) && a.Interface.VLANMode == b.Interface.VLANMode && a.Interface.Bond == b.Interface.Bond
+func configuredAlike(a, b *model.Port) bool {
+	return a.Config&^flow.PortDown == b.Config&^flow.PortDown && a.State&flow.Blocked == b.State&flow.Blocked && reflect.DeepEqual(a.Interface, b.Interface)
 }
 
 // appendUsers appends the rules that lead to a group, directly or through others.

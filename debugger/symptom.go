@@ -106,6 +106,8 @@ type symptom struct {
 	site
 	nodes   []*model.Node
 	packets traffic
+	// senders are the live ports that send the packets to a dead one.
+	senders []model.End
 }
 
 // An assessment is what one state does with the packets of some scopes.
@@ -125,9 +127,9 @@ func newAssessment() *assessment {
 	return &assessment{symptoms: map[site]*symptom{}, lapsed: traffic{}}
 }
 
-func (a *assessment) record(sets *bdd.Space, at site, nodes []*model.Node, packets traffic) {
+func (a *assessment) record(sets *bdd.Space, at site, nodes []*model.Node, packets traffic) *symptom {
 	if len(packets) == 0 {
-		return
+		return nil
 	}
 	s := a.symptoms[at]
 	if s == nil {
@@ -136,13 +138,16 @@ func (a *assessment) record(sets *bdd.Space, at site, nodes []*model.Node, packe
 	}
 	s.nodes = withNodes(s.nodes, nodes)
 	s.packets.add(sets, packets)
+	return s
 }
 
 // absorb adds other, whose sets carry brings into this Space.
 func (a *assessment) absorb(sets *bdd.Space, other *assessment, carry func(bdd.Set) bdd.Set) {
 	for _, s := range other.symptoms {
 		s.packets.convert(carry)
-		a.record(sets, s.site, s.nodes, s.packets)
+		if kept := a.record(sets, s.site, s.nodes, s.packets); kept != nil {
+			kept.senders = withNodes(kept.senders, s.senders)
+		}
 	}
 	other.lapsed.convert(carry)
 	a.lapsed.add(sets, other.lapsed)
@@ -155,7 +160,8 @@ func (a *assessment) sorted() []*symptom {
 	return slices.SortedFunc(maps.Values(a.symptoms), func(a, b *symptom) int { return strings.Compare(a.order(), b.order()) })
 }
 
-func withNodes(nodes, more []*model.Node) []*model.Node {
+// withNodes adds the nodes or ports that are not among those yet.
+func withNodes[T comparable](nodes, more []T) []T {
 	for _, node := range more {
 		if !slices.Contains(nodes, node) {
 			nodes = append(nodes, node)

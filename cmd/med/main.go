@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"syscall"
 
@@ -65,7 +66,12 @@ something unknown.`,
 	return root
 }
 
+// The ballast is never touched, so it takes no memory. It makes the heap look larger to the garbage
+// collector, which would otherwise run a dozen times while a small network loads.
+const ballastSize = 24 << 20
+
 func main() {
+	ballast := make([]byte, ballastSize)
 	// The first signal asks the command to end in good order; the second ends the process.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
@@ -76,5 +82,6 @@ func main() {
 		fmt.Fprintln(os.Stderr, "med:", plain.Lines(err.Error()))
 		status = exitError
 	}
+	runtime.KeepAlive(ballast)
 	os.Exit(int(status))
 }

@@ -77,3 +77,9 @@ func ResolvesMACs(node *model.Node, name string) bool {
 	link := node.Router.Links[name]
 	return switched(node, node.Router.PortNumbers[name]) || link != nil && (link.Kind == "bridge" || link.Kind == "bond" || link.Kind == "vlan")
 }
+
+// WatchesPorts reports whether a switch may choose its outputs by which ports are live.
+func (f *Facts) WatchesPorts(node *model.Node) bool { return f.of(node).watches }
+
+// Resubmits reports whether a packet may be looked up in one of a switch's tables twice.
+func (f *Facts) Resubmits(node *model.Node) bool { return f.of(node).resubmits }

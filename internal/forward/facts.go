@@ -31,6 +31,9 @@ type nodeFacts struct {
 	// entangled says that a copy of a packet may depend on or affect what the original does,
 	// through the stack, the action set or exit.
 	entangled bool
+	// watches says that a port's death may send packets another way.
+	watches   bool
+	resubmits bool
 	// layered says that a router has interfaces that lie on others.
 	layered bool
 }
@@ -140,6 +143,7 @@ func (f *Facts) learn(n *nodeFacts, object any) {
 	case *model.Group:
 		for _, bucket := range o.Buckets {
 			n.name(bucket.WatchPort)
+			n.watches = n.watches || bucket.WatchPort != flow.PortAny
 			n.liveness.learnProgram(groupTable, inSetOrder(bucket.Actions))
 			f.learnActions(n, bucket.Actions)
 		}
@@ -178,6 +182,7 @@ func (f *Facts) learnActions(n *nodeFacts, actions []flow.Action) {
 		switch a := action.(type) {
 		case flow.Output:
 			n.name(a.Port)
+			n.watches = n.watches || a.Port >= flow.PortNormal && a.Port <= flow.PortAll
 			if a.Port == flow.PortNormal {
 				f.rewrites(n, flow.VLANTCI, flow.InnerTCI)
 			}
@@ -186,9 +191,11 @@ func (f *Facts) learnActions(n *nodeFacts, actions []flow.Action) {
 		case flow.OutputTruncated:
 			n.name(a.Port)
 		case flow.OutputField:
+			n.watches = true
 			f.reads(n, a.Src)
 			f.rewrites(n, flow.VLANTCI, flow.InnerTCI) // it may name NORMAL
 		case flow.Bundle:
+			n.watches = true
 			f.rewrites(n, a.Dst.Field)
 			for _, member := range a.Members {
 				n.name(member)
@@ -206,6 +213,7 @@ func (f *Facts) learnActions(n *nodeFacts, actions []flow.Action) {
 			f.reads(n, a.Src)
 			f.rewrites(n, a.Dst.Field)
 		case flow.CT:
+			n.resubmits = true
 			f.reads(n, a.ZoneSrc)
 		default:
 			f.learnRewrite(n, action)
@@ -239,6 +247,7 @@ func (f *Facts) learnRewrite(n *nodeFacts, action flow.Action) {
 			f.rewrites(n, addressField(a.AddrMin, a.Dst), transportPort(a.Dst))
 		}
 	case flow.Resubmit:
+		n.resubmits = true
 		for _, pair := range tuple {
 			if a.CT {
 				f.reads(n, pair.original.Whole())

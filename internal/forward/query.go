@@ -113,6 +113,50 @@ func (g *Graph) Looping() Answer {
 	return answer
 }
 
+// Outliving returns the packets that can get through at least ttl nodes that lower their TTL, without
+// looping. It is nil if none can. looping is what Looping gave.
+func (g *Graph) Outliving(ttl int, looping Answer) Answer {
+	ages := func(v *Vertex) bool {
+		return !v.resume.active && (v.node.Router != nil && v.port != OwnPackets || v.packet.aged)
+	}
+	longest := make([]int, len(g.Vertices))
+	for _, v := range g.order {
+		for _, edge := range v.Edges {
+			if edge.To != nil {
+				longest[v.Index] = max(longest[v.Index], longest[edge.To.Index])
+			}
+		}
+		longest[v.Index] += int(truth(ages(v)))
+	}
+	if len(longest) == 0 || slices.Max(longest) < ttl {
+		return nil
+	}
+	// answer holds those that get through as many such nodes as there have been rounds.
+	answer := g.solve(bdd.Full, func(v *Vertex, _ Answer) bdd.Set {
+		if looping == nil {
+			return bdd.Full
+		}
+		return g.Sets.Not(looping[v.Index])
+	})
+	finite := answer
+	for round := range ttl {
+		fewer := answer
+		answer = g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
+			switch {
+			case !ages(v):
+				return g.Sets.And(finite[v.Index], g.onward(v, answer))
+			case round == 0:
+				return finite[v.Index]
+			}
+			return g.Sets.And(finite[v.Index], g.onward(v, fewer))
+		})
+		if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return answer[v.Index] != bdd.Empty }) {
+			return nil
+		}
+	}
+	return answer
+}
+
 // Cycle returns the vertices of a cycle that the least packet of set can go round from v, and all
 // the packets that can go round it. set must be a part of looping at v, and not empty.
 func (g *Graph) Cycle(v *Vertex, set bdd.Set, looping Answer) ([]*Vertex, bdd.Set) {
