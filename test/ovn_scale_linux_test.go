@@ -172,5 +172,5 @@ func BenchmarkLoadAndTraceGeneratedOVN(b *testing.B) {
 }
 
 func BenchmarkCheckGeneratedOVN(b *testing.B) {
-	benchmarkAtOVNSizes(b, func(b *testing.B, folder string) { benchmarkCheck(b, folder, 0) })
+	benchmarkAtOVNSizes(b, func(b *testing.B, folder string) { benchmarkCheck(b, 0, folder) })
 }
