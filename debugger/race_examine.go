@@ -39,7 +39,7 @@ type examiner struct {
 
 func newExaminer(r *racer, facts *forward.Facts) *examiner {
 	e := &examiner{racer: r, engine: forward.NewEngine(facts), tracer: forward.NewEngine(facts), sets: bdd.NewSpace(maxRaceNodes)}
-	e.engine.Sets = e.sets
+	e.engine.Sets, e.graph.assessment = e.sets, newAssessment()
 	return e
 }
 
@@ -205,6 +205,8 @@ func (e *examiner) constrain() {
 	for _, h := range e.hazards() {
 		for _, v := range e.graph.Starts {
 			bad, well := e.passing(h, v)
+			// What is bad at both ends must not be mended on the way, only to be harmed again.
+			bad = e.sets.Or(bad, e.sets.Minus(h.bad[v.Index], e.worlds.Within(well, first)))
 			bad = e.sets.And(e.sets.Sometimes(bad, forward.FirstDoubt), e.packets)
 			if e.steady(bad, well, first) {
 				always = e.sets.Or(always, e.sets.And(bad, e.worlds.Within(well, first)))

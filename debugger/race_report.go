@@ -92,7 +92,7 @@ func (r *racer) byCause(races []*race) [][]*race {
 		message *ordering.Message
 		site    string
 	}
-	joined, latest := ordering.NewPartition(len(races)), map[key]int{}
+	joined, awaitedt := ordering.NewPartition(len(races)), map[key]int{}
 	for i, one := range races {
 		if one.early == nil || one.happened && one.late == nil {
 			continue
@@ -104,10 +104,10 @@ func (r *racer) byCause(races []*race) [][]*race {
 			}
 		}
 		for _, k := range keys {
-			if j, ok := latest[k]; ok && (k.message != nil || r.together(races[j].early, one.early)) {
+			if j, ok := awaitedt[k]; ok && (k.message != nil || r.together(races[j].early, one.early)) {
 				joined.Join(i, j)
 			}
-			latest[k] = i
+			awaitedt[k] = i
 		}
 	}
 	return ordering.Groups(joined, races)
@@ -172,19 +172,19 @@ func describeFix(shown *race, races []*race) string {
 	case shown.late == nil:
 		return "put a barrier between the updates to the same rules, which may otherwise be swapped"
 	}
-	earlies, lates := []*ordering.Message{shown.early}, map[*ordering.Message][]*ordering.Message{}
+	hasty, awaited := []*ordering.Message{shown.early}, map[*ordering.Message][]*ordering.Message{}
 	for _, r := range races {
-		if r.late != nil && lates[r.early] == nil && r.early != shown.early {
-			earlies = append(earlies, r.early)
+		if r.late != nil && awaited[r.early] == nil && r.early != shown.early {
+			hasty = append(hasty, r.early)
 		}
-		lates[r.early] = append(lates[r.early], r.late...)
+		awaited[r.early] = append(awaited[r.early], r.late...)
 	}
 	var waits []string
-	for _, early := range earlies[:min(most, len(earlies))] {
-		slices.SortFunc(lates[early], bySending)
-		waits = append(waits, describeWait(early, slices.Compact(lates[early])))
+	for _, early := range hasty[:min(most, len(hasty))] {
+		slices.SortFunc(awaited[early], bySending)
+		waits = append(waits, describeWait(early, slices.Compact(awaited[early])))
 	}
-	if more := len(earlies) - most; more > 0 {
+	if more := len(hasty) - most; more > 0 {
 		waits = append(waits, fmt.Sprintf("and likewise for %d more", more))
 	}
 	return strings.Join(waits, "; ")

@@ -157,6 +157,7 @@ func (r *racer) search(at string) {
 		} else if j.unsteady {
 			j.Revisit()
 		}
+		slices.SortStableFunc(j.races, func(a, b *race) int { return cmp.Compare(a.site, b.site) })
 		for _, found := range j.races {
 			found.concurrent = r.concerning(&found.header, j.PacketOut).Messages
 			if out := j.PacketOut; out != nil && !slices.Contains(found.concurrent, out) {

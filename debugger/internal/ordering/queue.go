@@ -20,12 +20,14 @@ type Queue struct {
 	touches func([]model.Change) []flow.Match
 	reorder bool
 
-	sent    []*Message // oldest first; the first is never gone
-	parts   classifier.Index[*part]
-	makers  map[*model.Node]map[uint32][]*Message // of each group or nexthop object
-	loud    int                                   // the messages that are not quiet
-	dirty   classifier.Index[*flow.Match]
-	tangled map[*model.Node]bool
+	sent   []*Message // oldest first; the first is never gone
+	parts  classifier.Index[*part]
+	makers map[*model.Node]map[uint32][]*Message // of each group or nexthop object
+	// loud counts the messages that are not quiet, and loudParts holds theirs.
+	loud      int
+	loudParts classifier.Index[*part]
+	dirty     classifier.Index[*flow.Match]
+	tangled   map[*model.Node]bool
 	// overtaken is a Seq below which pending messages were sent before something that has surely happened.
 	overtaken int
 }
@@ -85,7 +87,20 @@ func (q *Queue) Add(m *Message) {
 	if q.reorder {
 		q.addPotential(m)
 	}
-	q.Changed(m.Changes)
+	if !m.quiet || q.nearLoud(m) {
+		q.Changed(m.Changes)
+	}
+}
+
+// nearLoud reports whether a quiet message may concern the packets of one that is not.
+func (q *Queue) nearLoud(m *Message) bool {
+	if q.loud == 0 {
+		return false
+	}
+	q.facts.Learn(m.Changes)
+	return len(q.makers) > 0 || slices.ContainsFunc(m.parts, func(p *part) bool {
+		return len(q.loudParts.Overlapping(q.facts.Scope(p.match, nil))) > 0
+	})
 }
 
 // addPotential files what a message might do in another order than the one it was sent in.
@@ -116,7 +131,9 @@ func (q *Queue) file(m *Message, match flow.Match) {
 	if last := len(m.parts) - 1; last < 0 || !m.parts[last].match.Equal(match) {
 		p := &part{m, match}
 		m.parts = append(m.parts, p)
-		q.parts.Insert(match, p)
+		if q.parts.Insert(match, p); !m.quiet {
+			q.loudParts.Insert(match, p)
+		}
 	}
 }
 
@@ -158,12 +175,20 @@ func (q *Queue) Complete(messages []*Message, at time.Time) {
 			q.overtaken = max(q.overtaken, m.Seq)
 		}
 		for _, p := range m.parts {
-			q.parts.Remove(p.match, p)
+			if q.parts.Remove(p.match, p); !m.quiet {
+				q.loudParts.Remove(p.match, p)
+			}
 		}
 		m.defines(func(id uint32) {
 			makers := q.makers[m.Node]
+			if makers[id] == nil { // the message has named it twice
+				return
+			}
 			if makers[id] = slices.DeleteFunc(makers[id], func(other *Message) bool { return other == m }); len(makers[id]) == 0 {
 				delete(makers, id)
+			}
+			if len(makers) == 0 {
+				delete(q.makers, m.Node)
 			}
 		})
 		q.soil(m.revisit...)

@@ -40,7 +40,8 @@ func Schedule(messages []*Message, constraints []*Constraint, reorder bool, stop
 	}
 	// Only the longest group decides the number of rounds.
 	s.tries = maxTriesForFewer
-	for len(groups) > 0 && s.shorten(slices.MaxFunc(groups, func(a, b []*Message) int { return s.length(a) - s.length(b) })) {
+	for shorter := len(groups) > 0; shorter; {
+		shorter = s.shorten(slices.MaxFunc(groups, func(a, b []*Message) int { return s.length(a) - s.length(b) }))
 	}
 	rounds := make([][]*Message, s.length(messages))
 	for _, m := range messages {

@@ -39,9 +39,7 @@ func (q *Queue) Select(scope flow.Match, packetOut *Message) *Slice {
 	}
 	s.sort()
 	for node, makers := range q.makers {
-		if len(makers) > 0 {
-			s.addMakers(node, makers)
-		}
+		s.addMakers(node, makers)
 	}
 	s.sort()
 	s.overtaken = len(s.Messages) > 0 && s.Messages[0].Seq < q.overtaken
