@@ -24,12 +24,16 @@ type assessor struct {
 
 // explore follows the packets of a scope from the entries, and begins a new assessment.
 func (a *assessor) explore(engine *forward.Engine, scope flow.Match, entries []forward.Entry) {
+	a.exploreExcept(engine, scope, entries, bdd.Empty)
+}
+
+func (a *assessor) exploreExcept(engine *forward.Engine, scope flow.Match, entries []forward.Entry, except bdd.Set) {
 	if a.Engine != engine {
 		a.real = bdd.Empty
 	}
 	a.starts = a.starts[:0]
 	for _, entry := range entries {
-		a.starts = append(a.starts, forward.Start{End: entry})
+		a.starts = append(a.starts, forward.Start{End: entry, Except: except})
 	}
 	a.Explore(engine, scope, a.starts)
 }

@@ -81,9 +81,7 @@ func (c *checker) observe(ctx context.Context, t trigger) error {
 	}
 	c.settled = t.snapshot && !narrow
 	err := c.guard(t, scopes, func() error {
-		sets := c.engine.Sets
-		quiet := narrow && !t.snapshot && (c.watched == bdd.Empty || !sets.Meets(c.watched, forward.SetOf(sets, scopes...)))
-		if !quiet || !c.harmless(t.changes, c.touches) {
+		if !narrow || t.snapshot || !c.harmless(t.changes, c.touches, scopes) {
 			if err := c.review(ctx, t, scopes, false); err != nil {
 				return err
 			}

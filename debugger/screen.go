@@ -1,6 +1,7 @@
 package debugger
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/med/med/internal/bdd"
@@ -11,12 +12,19 @@ import (
 
 // harmless reports whether changes surely bring about no finding, by following the touched packets
 // from the changed nodes alone. Most updates are, and this costs a few steps where a review costs a
-// step for every node. It does not tell whether they end one.
-func (c *checker) harmless(changes []model.Change, touches []touch) bool {
-	a := &c.assessor
+// step for every node. Nor do they end one: a change to a watched packet is never harmless.
+func (c *checker) harmless(changes []model.Change, touches []touch, scopes []flow.Match) bool {
+	a, sets, unaffected := &c.assessor, c.engine.Sets, bdd.Empty
+	if c.watched != bdd.Empty {
+		if watched := sets.And(c.watched, forward.SetOf(sets, scopes...)); watched != bdd.Empty {
+			if unaffected = c.shadowed(changes); sets.Minus(watched, unaffected) != bdd.Empty {
+				return false
+			}
+		}
+	}
 	from := func(t touch) {
 		c.inputs = c.engine.AppendInputs(c.inputs[:0], t.node)
-		a.explore(c.engine, c.engine.Scope(t.match, t.node), c.inputs)
+		a.exploreExcept(c.engine, c.engine.Scope(t.match, t.node), c.inputs, unaffected)
 	}
 	mayLose := c.wants(KindBlackhole) && !c.fillsAVoid(changes)
 	c.delivered = c.delivered[:0]
@@ -44,7 +52,7 @@ func (c *checker) harmless(changes []model.Change, touches []touch) bool {
 		if a.HasEnd(forward.Arrival) {
 			sure := a.Surely(forward.Arrival)
 			for i, v := range a.Starts {
-				if a.Sets.Minus(a.settled(sure[v.Index]), now[i]) != bdd.Empty {
+				if sets.Minus(sets.And(a.settled(sure[v.Index]), v.Reach), now[i]) != bdd.Empty {
 					return false
 				}
 			}
@@ -70,4 +78,28 @@ func (c *checker) fillsAVoid(changes []model.Change) bool {
 				return !ok || output.Port != flow.PortController
 			})
 		})
+}
+
+// shadowed returns packets that a change to one rule cannot affect, as they meet a rule above it.
+// That is most of the packets that matter, for a default route.
+func (c *checker) shadowed(changes []model.Change) bdd.Set {
+	rule, ok := cmp.Or(changes[0].New, changes[0].Old).(*model.Rule)
+	if !ok || len(changes) > 1 || rule.Table != 0 || c.engine.Resubmits(changes[0].Node) {
+		return bdd.Empty
+	}
+	var cubes []bdd.Cube
+	for _, above := range changes[0].Node.Switch.Tables[0].Rules.Overlapping(rule.Match) {
+		terms := above.Match.Terms
+		if above.Priority > rule.Priority && above.Uncertain == "" && len(above.Match.Opaque) == 0 && len(terms) == 1 && terms[0].Word == 0 &&
+			!forward.IsClause(above) && slices.Equal(c.engine.Scope(above.Match, nil).Terms, terms) {
+			cubes = append(cubes, bdd.Cube{Value: terms[0].Value, Mask: terms[0].Mask})
+		}
+	}
+	// Outside the rule's match nothing changes either, and a Graph's sets must not test the bits that it fixes.
+	fixed := c.engine.Scope(rule.Match, changes[0].Node).Term(0).Mask
+	for i := range cubes {
+		cubes[i].Value &^= fixed
+		cubes[i].Mask &^= fixed
+	}
+	return c.engine.Sets.Union(0, cubes)
 }

@@ -71,6 +71,8 @@ type Start struct {
 	model.End
 	// Actions, if not nil, are performed in place of the pipeline, as for a packet-out.
 	Actions []flow.Action
+	// Except holds packets of the scope that are not put in.
+	Except bdd.Set
 }
 
 // stepKey names a step that does not depend on the input port.
@@ -165,7 +167,7 @@ func (g *Graph) Explore(e *Engine, scope flow.Match, starts []Start) {
 			v := g.add(key, nil)
 			v.actions = start.Actions
 			g.Starts = append(g.Starts, v)
-			g.reach(v, bdd.Full)
+			g.reach(v, g.Sets.Not(start.Except))
 		}
 		for i := 0; i < len(g.queue) && recursive == len(e.recursive); i++ {
 			g.spread(g.queue[i])

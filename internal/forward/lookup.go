@@ -122,7 +122,7 @@ func (r *run) claim(rules []*model.Rule, key *shape, rest bdd.Set) (clauses []*m
 		for ; n < len(rules) && r.alike(rules[0], rules[n]); n++ {
 			by |= addressIn(rules[n].Match)
 		}
-		if isClause(rules[0]) {
+		if IsClause(rules[0]) {
 			clauses = append(clauses, rules[:n]...)
 		} else if set := r.Sets.And(r.meetingRules(rules[:n], key), rest); set != bdd.Empty {
 			r.claims = append(r.claims, claim{rule: rules[0], set: set, by: by})
@@ -227,7 +227,8 @@ func (r *run) joinClaims(base int) {
 	r.claims = kept
 }
 
-func isClause(rule *model.Rule) bool {
+// IsClause reports whether a rule is a part of a conjunctive match, and so no rule by itself.
+func IsClause(rule *model.Rule) bool {
 	for _, action := range rule.Actions {
 		if _, note := action.(flow.Note); !note {
 			_, clause := action.(flow.Conjunction)

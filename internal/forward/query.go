@@ -107,7 +107,7 @@ func (g *Graph) Looping() Answer {
 		return nil
 	}
 	answer := g.solve(bdd.Full, g.onward)
-	if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return answer[v.Index] != bdd.Empty }) {
+	if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return g.Sets.Meets(answer[v.Index], v.Reach) }) {
 		return nil
 	}
 	return answer
