@@ -51,6 +51,9 @@ type tree struct {
 	// visits and exits are in order of time, and include the stray.
 	visits map[*model.Node][]*Visit
 	exits  map[*plan.Port][]*Exit
+	// burst holds the ports that the switches' next departures go to, all of them from sending.
+	burst   []*plan.Port
+	sending *Visit
 }
 
 // tree links the sightings so far.
@@ -58,12 +61,13 @@ func (r *run) tree(start *Visit) *tree {
 	t := &tree{run: r, root: new(*start), visits: map[*model.Node][]*Visit{}, exits: map[*plan.Port][]*Exit{}}
 	t.add(t.root)
 	t.entered = start.In == nil || start.In.Kind != plan.Veth
-	for _, s := range r.ordered() {
+	sightings := r.ordered()
+	for i, s := range sightings {
 		switch {
 		case !t.entered: // its sending may have been seen at a peer
 			t.entered = s.port == start.In && !s.leaving
 		case s.leaving:
-			t.leave(s)
+			t.leave(sightings[i:])
 		default:
 			t.arrive(s)
 		}
@@ -138,20 +142,58 @@ func (t *tree) arrive(s sighting) {
 	t.add(&Visit{Node: s.port.Node, In: s.port, header: s.header, stray: true})
 }
 
-// leave puts a departure down to the latest arrival that fits it best. A switch may have two copies
-// waiting, and sends each once to a port, and seldom back.
-func (t *tree) leave(s sighting) {
+// leave puts the first of some sightings, a departure, down to a visit.
+func (t *tree) leave(sightings []sighting) {
+	s := sightings[0]
+	if s.port.Node.Router != nil {
+		sender, _ := t.sender(&s, []*plan.Port{s.port})
+		t.exit(sender, s.port, s.header)
+		return
+	}
+	if len(t.burst) == 0 {
+		t.sending, t.burst = t.nextBurst(sightings)
+	}
+	t.burst = t.burst[1:]
+	t.exit(t.sending, s.port, s.header)
+}
+
+// nextBurst returns the visit that a switch is sending now, and the ports that it goes to. Open vSwitch
+// sends all the copies of one packet in a row, while others may be waiting at the same switch.
+func (t *tree) nextBurst(sightings []sighting) (sender *Visit, ports []*plan.Port) {
+	first := &sightings[0]
+	fit := 0
+	for _, s := range sightings {
+		sameNode := s.port.Node == first.port.Node
+		if !s.leaving && sameNode && slices.ContainsFunc(ports, func(p *plan.Port) bool { return slices.Contains(p.Peers, s.port) }) {
+			break // it has come straight back
+		} else if !s.leaving || s.port.Node.Router != nil {
+			continue
+		} else if !sameNode || slices.Contains(ports, s.port) || !sameFlow(&s.header, &first.header) {
+			break
+		}
+		longer, longerFit := t.sender(first, append(ports, s.port))
+		if longerFit < fit {
+			break
+		}
+		sender, fit, ports = longer, longerFit, append(ports, s.port)
+	}
+	return sender, ports
+}
+
+// sender returns the latest visit that best fits a departure to some ports, and how well. A node sends a
+// copy once to a port, and seldom back.
+func (t *tree) sender(s *sighting, ports []*plan.Port) (best *Visit, bestFit int) {
 	const recent = 16
 	visits := t.visits[s.port.Node]
-	best, bestFit := &Visit{Node: s.port.Node, stray: true}, -1
+	best = &Visit{Node: s.port.Node, stray: true}
 	for _, v := range slices.Backward(visits[max(0, len(visits)-recent):]) {
 		same, router := sameFlow(&v.header, &s.header), v.Node.Router != nil
 		if router && !same {
 			continue // the router's answer
 		}
-		sent := slices.ContainsFunc(v.Exits, func(e *Exit) bool { return e.port == s.port || router })
-		fit := 0
-		for _, good := range []bool{same, !sent, v.In != s.port || router} {
+		sent := slices.ContainsFunc(v.Exits, func(e *Exit) bool { return slices.Contains(ports, e.port) })
+		fit := 1
+		for _, good := range []bool{same, !sent, router || !slices.Contains(ports, v.In), len(v.Exits) == 0} {
 			if fit *= 2; good {
 				fit++
 			}
@@ -160,7 +202,7 @@ func (t *tree) leave(s sighting) {
 			best, bestFit = v, fit
 		}
 	}
-	t.exit(best, s.port, s.header)
+	return best, bestFit
 }
 
 var flowFields = []flow.Field{flow.EthType, flow.IPProto, flow.IPSrc, flow.IPDst, flow.IPv6Src, flow.IPv6Dst}
