@@ -119,7 +119,7 @@ func (c *checker) shrink(t trigger, f *finding, reviewed bdd.Set, symptoms []*sy
 	sets, still := c.engine.Sets, traffic{}
 	for _, s := range symptoms {
 		claimed := f.claims(s.site)
-		if !claimed && (s.site.fixed() && s.kind != KindUnknown || f.sites[0].fixed() || s.kind == KindBlackhole) {
+		if !claimed && (s.fixed() && s.kind != KindUnknown || f.sites[0].fixed() || s.kind == KindBlackhole) {
 			continue
 		}
 		for entry, set := range s.packets {

@@ -242,7 +242,7 @@ func TestSetsOfPacketsAgreeWithTracingEach(t *testing.T) {
 						s.t.Fatalf("%s: only the sets give %v; tracing gives %v", where, fate, want.fates)
 					}
 				}
-				if !(s.copies && s.choices) && !want.loops && holds(losing[start.Index]) != want.lost {
+				if (!s.copies || !s.choices) && !want.loops && holds(losing[start.Index]) != want.lost {
 					s.t.Fatalf("%s: tracing says lost=%v", where, want.lost)
 				}
 				if want.loops {

@@ -50,7 +50,7 @@ On a router in_port is an interface name; without it the packet is the router's 
 		},
 		RunE: f.run,
 	}
-	f.sourceFlags.register(cmd)
+	f.register(cmd)
 	f.registerAt(cmd)
 	f.registerSpan(cmd)
 	f.registerOrder(cmd)

@@ -51,7 +51,8 @@ func (l *liveness) learnProgram(table uint8, actions []flow.Action) {
 
 // settle passes what is live in each table back to those that lead to it.
 func (l *liveness) settle() {
-	for ; l.stale; l.stale = l.pass() {
+	for l.stale {
+		l.stale = l.pass()
 	}
 }
 

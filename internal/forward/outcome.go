@@ -120,9 +120,7 @@ func (e End) Lost() bool { return !e.Excused && (e.Outcome() == Blackhole || e.W
 // Reason says in words why the path ends at node.
 func (e End) Reason(node *model.Node) string {
 	reason := endings[e.Why].reason
-	if strings.Contains(reason, "{port}") {
-		reason = strings.Replace(reason, "{port}", node.PortID(e.Number), 1)
-	}
+	reason = strings.Replace(reason, "{port}", node.PortID(e.Number), 1)
 	reason = strings.Replace(reason, "{number}", strconv.FormatUint(uint64(e.Number), 10), 1)
 	return strings.Replace(reason, "{name}", e.Name, 1)
 }

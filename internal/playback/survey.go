@@ -271,6 +271,10 @@ func (s *survey) heard(f *nodeFacts, e *traces.Event) {
 func (s *survey) ports(f *nodeFacts, e *traces.Event, all bool, ports ...flow.Port) {
 	f.PortsListed = f.PortsListed || all
 	for _, p := range ports {
+		// Names may be blank, cut short or used again, so a port that loses its name goes by its id.
+		if earlier, taken := f.Ports[p.Name]; taken && earlier != p.Number {
+			f.Ports[flow.PortID(earlier)] = earlier
+		}
 		put(&f.Ports, p.Name, p.Number)
 		put(&f.MACs, p.MAC, true)
 	}
