@@ -9,11 +9,10 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
 	"github.com/med/med/internal/ovs/ovntest"
 	"github.com/med/med/internal/ovs/ovstest"
 	"github.com/med/med/network"
-	"github.com/med/med/replay"
+	"github.com/med/med/test/internal/dumptest"
 )
 
 // A vm is a port of a logical switch, both counted from 1.
@@ -104,51 +103,8 @@ func generatedOVN(t testing.TB, flows int) string {
 		have := strings.Count(chassis.Ofctl("dump-flows", "br-int"), "actions=")
 		wanted = (subnets*flows + have/2) / have
 	}
-	saveSwitches(t, chassis, folder, "-OOpenFlow15", "br-int")
+	dumptest.Save(t, folder, dumptest.OfSwitch(chassis, "-OOpenFlow15", "br-int"))
 	return folder
-}
-
-// saveSwitches writes the dumps of bridges into a folder, with flows in the protocol that the flag names.
-func saveSwitches(t testing.TB, s *ovstest.Switch, folder, protocol string, bridges ...string) {
-	files := map[string]string{
-		"hv.vsctl": s.Vsctl("show"),
-		"hv.ovsdb": s.Vsctl("--", "--columns=name,vlan_mode", "list", "Port", "--", "--columns=name,ofport", "list", "Interface"),
-	}
-	for _, bridge := range bridges {
-		files[bridge+".flows"] = s.Ofctl(protocol, "dump-flows", bridge)
-		files[bridge+".groups"] = s.Ofctl("-OOpenFlow15", "dump-groups", bridge)
-		files[bridge+".ports"] = s.Ofctl(protocol, "show", bridge)
-		files[bridge+".tlvs"] = s.Ofctl("dump-tlv-map", bridge)
-	}
-	saveDumps(t, folder, files)
-}
-
-func saveDumps(t testing.TB, folder string, files map[string]string) {
-	t.Helper()
-	for name, text := range files {
-		path := filepath.Join(folder, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
-// loadState returns the network at the end of a source.
-func loadState(t testing.TB, path string) *replay.State {
-	t.Helper()
-	source, err := ops.Open(t.Context(), path, ops.OpenOptions{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer source.Close()
-	state, err := source.At(t.Context(), replay.Moment{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return state
 }
 
 func benchmarkAtOVNSizes(b *testing.B, run func(b *testing.B, folder string)) {
@@ -163,7 +119,7 @@ func benchmarkAtOVNSizes(b *testing.B, run func(b *testing.B, folder string)) {
 func BenchmarkLoadAndTraceGeneratedOVN(b *testing.B) {
 	benchmarkAtOVNSizes(b, func(b *testing.B, folder string) {
 		for b.Loop() {
-			paths, err := debugger.Trace(loadState(b, folder), "br-int", network.Packet(vm{1, 1}.connect(vm{2, 2}, 80)))
+			paths, err := debugger.Trace(dumptest.Load(b, folder), "br-int", network.Packet(vm{1, 1}.connect(vm{2, 2}, 80)))
 			if err != nil || len(paths.Paths) != 1 || paths.Paths[0].Outcome != debugger.Delivered {
 				b.Fatalf("want one delivery, got %+v, %v", paths, err)
 			}

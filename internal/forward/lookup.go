@@ -139,7 +139,7 @@ func (r *run) meetingRules(rules []*model.Rule, key *shape) bdd.Set {
 	r.cubes = r.cubes[:0]
 	for _, rule := range rules {
 		terms := rule.Match.Terms
-		if len(terms) == 1 && rule.Uncertain == "" && len(key.moves) == 0 && (word < 0 || word == terms[0].Word) {
+		if len(terms) == 1 && r.withOptions(rule, key) == bdd.Full && rule.Uncertain == "" && len(key.moves) == 0 && (word < 0 || word == terms[0].Word) {
 			word = terms[0].Word
 			r.cubes = append(r.cubes, bdd.Cube{Value: terms[0].Value & key.free[word], Mask: terms[0].Mask & key.free[word]})
 		} else {
@@ -156,7 +156,7 @@ func (r *run) alike(a, b *model.Rule) bool {
 }
 
 func (r *run) meetingRule(rule *model.Rule, key *shape) bdd.Set {
-	set := key.meeting(r.Sets, rule.Match.Terms)
+	set := r.Sets.And(key.meeting(r.Sets, rule.Match.Terms), r.withOptions(rule, key))
 	if rule.Uncertain != "" && set != bdd.Empty {
 		if r.concrete {
 			r.assume(r.at.node, RuleInDoubt, rule.Uncertain)

@@ -47,10 +47,12 @@ func (r *run) carrying(t *thread, c vlanConfig) bdd.Set {
 	case c.VLANMode == "access":
 		innerID := flow.Slice{Field: flow.InnerTCI, Bits: 12}.Span()
 		return r.Sets.And(r.inVLAN(t, c.native), t.packet.having(r.Sets, innerID, flow.Value{}))
+	case c.native != 0 && len(vlans) == 0:
+		return r.Sets.Not(r.inVLAN(t, 0))
 	case len(vlans) == 0:
 		return bdd.Full
-	case c.VLANMode != "" && c.VLANMode != "trunk":
-		vlans = append(slices.Clip(vlans), c.native)
+	case c.native != 0: // it takes the place of VLAN 0
+		vlans = append(slices.DeleteFunc(slices.Clone(vlans), func(vlan uint16) bool { return vlan == 0 }), c.native)
 	}
 	set := bdd.Empty
 	for _, vlan := range vlans {

@@ -106,6 +106,9 @@ func (r *run) store(t *thread, dst flow.Slice, b bitString, mask flow.Value) {
 	}
 	r.where(t, r.holding(t, dst.Field), func(t *thread) {
 		r.overwrite(t, dst, b, mask)
+		if index, ok := optionIn(dst.Field.Span().Start / 64); ok {
+			r.write(t, optionSet(index), bitString{value: allBits}, allBits)
+		}
 		if dst.Field != flow.InPort && dst.Field != flow.InPort16 {
 			r.keep(t)
 			return

@@ -16,6 +16,30 @@ var keyBits = map[string]int{"geneve": 24, "vxlan": 24, "lisp": 24, "gre": 32, "
 
 const tunnelOptions = 4 // tun_metadata0 and those after it that a Header holds
 
+// optionSet returns the bit, which no field uses, that says that a tunnel option was written.
+func optionSet(index int) flow.Span {
+	return flow.Span{Start: flow.TunFlags.Span().Start + 48 - index, Bits: 1}
+}
+
+// optionIn returns which tunnel option a word of a header holds, if any.
+func optionIn(word int) (int, bool) {
+	index := word - flow.TunMetadata0.Span().Start/64
+	return index, index >= 0 && index < tunnelOptions
+}
+
+// withOptions returns the packets that have each tunnel option that a rule matches on: a packet
+// without one meets no match on it, not even one for zeros.
+func (r *run) withOptions(rule *model.Rule, key *shape) bdd.Set {
+	set := bdd.Full
+	for _, term := range rule.Match.Terms {
+		if index, ok := optionIn(term.Word); ok {
+			blank := key.having(r.Sets, flow.Span{Start: 64 * term.Word, Bits: 64}, flow.Value{})
+			set = r.Sets.Minus(set, r.Sets.And(blank, key.having(r.Sets, optionSet(index), flow.Value{})))
+		}
+	}
+	return set
+}
+
 func isTunnel(port *model.Port) bool {
 	return port != nil && port.Interface.Type != "" && keyBits[port.Interface.Type] != 0
 }
@@ -217,6 +241,7 @@ func (r *run) decapsulate(t *thread, port *model.Port, to receiver, remote netip
 		for index := range uint16(tunnelOptions) {
 			if far, ok := farOption(r.at.node, to.node, index); ok && far < tunnelOptions {
 				carry(flow.TunMetadata0+flow.Field(index), flow.TunMetadata0+flow.Field(far))
+				packet.write(optionSet(int(far)), sent.read(optionSet(int(index))), allBits)
 			}
 		}
 	}

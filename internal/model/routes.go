@@ -111,7 +111,8 @@ func RouteMatch(r *routing.Route) flow.Match {
 	within(dst, r.Dst)
 	within(src, r.From)
 	if r.TOS != 0 {
-		m.SetExact(flow.IPDSCP, flow.Uint(uint64(r.TOS>>2)))
+		// The kernel compares only the three bits of the old type of service.
+		m.Set(flow.IPTOS, flow.Uint(uint64(r.TOS)), flow.Uint(0x1c|uint64(r.TOS)))
 	}
 	return m
 }

@@ -1,0 +1,209 @@
+package reference
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/med/med/debugger"
+	"github.com/med/med/network"
+	"github.com/med/med/test/internal/dumptest"
+)
+
+type files = map[string]string
+
+// An example is a packet that comes in at the node "a" of some dumps.
+type example struct {
+	files  files
+	packet string
+	// ends lists each path's end, in order: NODE:PORT if it left, or else its outcome.
+	ends string
+	// says is part of a path's packet or reason, or of a note.
+	says string
+}
+
+const web = "in_port=1,tcp,nw_src=10.0.0.1,nw_dst=10.1.0.1,tp_dst=80"
+
+func onSwitch(flows, groups, ends, says string) example {
+	dumps := files{"a.flows": strings.ReplaceAll(flows, "; ", "\n")}
+	if groups != "" {
+		dumps["a.groups"] = groups
+	}
+	return example{dumps, web, ends, says}
+}
+
+func onRouter(routes string, more files, ends, says string) example {
+	dumps := files{"a.routes": strings.ReplaceAll(routes, "; ", "\n")}
+	maps.Copy(dumps, more)
+	dumps["a.routes"] += "\n10.0.0.0/24 dev eth0 scope link\n"
+	return example{dumps, strings.Replace(web, "in_port=1", "in_port=eth0", 1), ends, says}
+}
+
+func (e example) with(name, text string) example {
+	e.files[name] = text
+	return e
+}
+
+func (e example) given(fields string) example {
+	e.packet += "," + fields
+	return e
+}
+
+// links writes the output of ip -d link. Each link is "NAME[@PARENT];master;details".
+func links(specs ...string) files {
+	text := ""
+	for i, spec := range specs {
+		parts := strings.Split(spec+";;", ";")
+		text += fmt.Sprintf("%d: %s: <BROADCAST,UP,LOWER_UP> mtu 1500 %s state UP\n    link/ether 02:00:00:00:00:%02x brd ff:ff:ff:ff:ff:ff\n", i+2, parts[0], parts[1], i)
+		if parts[2] != "" {
+			text += "    " + parts[2] + "\n"
+		}
+	}
+	return files{"a.links": text}
+}
+
+// vsctl writes the output of ovs-vsctl show for a bridge whose port 9 has a type and options.
+func vsctl(bridge, kind, options string) string {
+	return fmt.Sprintf("    Bridge %s\n        Port %[1]s9\n            Interface %[1]s9\n                type: %s\n                options: {%s}\n", bridge, kind, options)
+}
+
+func ports(bridge string) (text string) {
+	for _, number := range []int{1, 2, 3, 9} {
+		text += fmt.Sprintf(" %d(%s%[1]d): addr:02:00:00:00:00:0%[1]d\n     config:     0\n     state:      0\n", number, bridge)
+	}
+	return text
+}
+
+// tunnelled returns two machines with a tunnel between their ports 9. The far one sends key 7 to port 2.
+func tunnelled(kind, key, remote, ends, says string) example {
+	return example{files{
+		"hv1/hv1.vsctl": vsctl("a", kind, `key=flow, local_ip="192.0.2.1", remote_ip="`+remote+`"`),
+		"hv1/a.ports":   ports("a"), "hv1/a.flows": "actions=set_tunnel:7,output:9",
+		"hv2/hv2.vsctl": vsctl("b", kind, `key=`+key+`, local_ip="192.0.2.2", remote_ip="192.0.2.1"`),
+		"hv2/b.ports":   ports("b"), "hv2/b.flows": "in_port=9,tun_id=7 actions=output:2",
+	}, web, ends, says}
+}
+
+var examples = map[string]example{
+	"Registers":            onSwitch("actions=load:2->NXM_NX_REG3[],push:NXM_NX_XXREG0[0..7],pop:OXM_OF_METADATA[0..7],resubmit(,1); table=1,metadata=2 actions=2", "", "a:2", ""),
+	"Rewrites":             onSwitch("actions=mod_tp_dst:8080,2", "", "a:2", "tp_dst=8080"),
+	"`resubmit`":           onSwitch("in_port=1 actions=resubmit:5,3; in_port=5 actions=2", "", "a:2 a:3", ""),
+	"Limits on resubmits":  onSwitch("actions=2,resubmit(,0)", "", "blackhole", "limit of 64"),
+	"`conjunction`":        onSwitch("priority=5,ip actions=conjunction(1,1/2); priority=5,tcp actions=conjunction(1,2/2); priority=5,conj_id=1 actions=2", "", "a:2", ""),
+	"Action sets":          onSwitch("ip actions=write_actions(output:3,dec_ttl),goto_table:1; table=1,actset_output=3 actions=write_actions(output:2)", "", "a:2", "nw_ttl=63"),
+	"`clone`":              onSwitch("actions=write_actions(output:2),goto_table:1; table=1 actions=clone(output:3)", "", "a:3 a:2 a:2", ""),
+	"`exit`":               onSwitch("actions=write_actions(output:2),goto_table:1; table=1 actions=3,exit,4", "", "a:3", ""),
+	"Groups":               onSwitch("actions=group:1", "group_id=1,type=all,bucket=output:2,bucket=output:3", "a:2 a:3", ""),
+	"Output to a register": onSwitch("actions=load:0xfff8->NXM_NX_REG0[],output:NXM_NX_REG0[]", "", "a:1", ""),
+	"`dec_ttl`":            onSwitch("ip actions=resubmit(,1),3; table=1,ip actions=dec_ttl,2", "", "a:3", "").given("nw_ttl=1"),
+	"VLAN tags":            onSwitch("actions=push_vlan:0x8100,set_field:4101->vlan_vid,2", "", "a:2", "dl_vlan=5").given("dl_vlan=3"),
+	"MPLS labels":          onSwitch("ip actions=push_mpls:0x8847,set_mpls_label(7),2", "", "a:2", "mpls_label=7"),
+	"Fragments":            onSwitch("priority=9,tcp,tp_dst=80 actions=3; priority=1 actions=2", "", "a:2", "").given("nw_frag=first"),
+	"Patch ports": {files{
+		"hv.vsctl": vsctl("a", "patch", "peer=b9") + vsctl("b", "patch", "peer=a9"), "a.ports": ports("a"), "b.ports": ports("b"),
+		"a.flows": "actions=set_field:1->reg0,set_field:1->pkt_mark,9", "b.flows": "reg0=0,pkt_mark=1 actions=2",
+	}, web, "b:2", ""},
+	"Tunnels":         tunnelled("vxlan", "flow", "192.0.2.2", "b:2", ""),
+	"Routes":          onRouter("10.0.0.0/8 dev eth1; 10.1.0.0/16 dev eth2 metric 5; blackhole 10.1.0.0/16 metric 9", nil, "a:eth2", "nw_ttl=63"),
+	"`ip rule`":       onRouter("default dev eth1; default dev eth2 table 7", files{"a.rules": "5: from all dport 80 lookup 7\n32766: from all lookup main"}, "a:eth2", ""),
+	"Dead links":      onRouter("default nexthop via 10.2.0.1 dev eth1 weight 1 dead linkdown nexthop via 10.3.0.1 dev eth2 weight 1", nil, "a:eth2", ""),
+	"VRFs":            onRouter("default dev eth1; default dev eth2 table 7", links("eth0;master red", "eth1", "eth2;master red", "red;;vrf table 7"), "a:eth2", ""),
+	"VLAN interfaces": onRouter("default dev v5", links("eth0", "eth1", "v5@eth1;;vlan protocol 802.1Q id 5", "v4@eth0;;vlan protocol 802.1Q id 4"), "a:eth1", "dl_vlan=5").given("dl_vlan=4"),
+	"Routers among switches": onRouter("default via 10.2.0.1 dev eth1", files{
+		"a.neigh": "10.2.0.1 dev eth1 lladdr 02:00:00:00:00:77 REACHABLE", "b.flows": "dl_dst=02:00:00:00:00:77 actions=2", "topology.yaml": `links: [["a:eth1", "b:1"]]`,
+	}, "b:2", ""),
+
+	"Select groups":      onSwitch("actions=group:1", "group_id=1,type=select,bucket=output:2,bucket=weight:0,output:4,bucket=output:3", "a:2 a:3", ""),
+	"`multipath`":        onSwitch("actions=multipath(eth_src,0,modulo_n,2,0,NXM_NX_REG0[0]),resubmit(,1); table=1,reg0=0 actions=2; table=1,reg0=1 actions=3", "", "a:2 a:3", ""),
+	"`bundle`":           onSwitch("actions=bundle(eth_src,0,hrw,ofport,members:2,3)", "", "a:2 a:3", ""),
+	"`check_pkt_larger`": onSwitch("actions=check_pkt_larger(1500)->NXM_NX_REG0[0],resubmit(,1); table=1,reg0=0 actions=2; table=1,reg0=1 actions=drop", "", "a:2 dropped", ""),
+	"Equal priorities":   onSwitch("priority=190,ip,nw_dst=10.1.0.0/24 actions=2; priority=190,ip,in_port=1 actions=3", "", "a:2 a:3", ""),
+	"ECMP":               onRouter("default nexthop via 10.2.0.1 dev eth1 weight 1 nexthop via 10.3.0.1 dev eth2 weight 9", nil, "a:eth1 a:eth2", "hash"),
+	"Bonds":              onRouter("default dev bond0", links("eth0", "eth1;master bond0", "eth2;master bond0", "bond0;;bond mode 802.3ad"), "a:eth1 a:eth2", ""),
+
+	"`ct`":                           onSwitch("ip actions=ct(zone=3,table=1); table=1,ct_zone=3,ct_state=+trk+est actions=2", "", "a:2", "connection state").given("ct_next=trk|est"),
+	"NAT":                            onSwitch("ip actions=ct(commit,nat(dst=10.9.0.1-10.9.0.5)),resubmit(,1); table=1,ip,nw_dst=10.1.0.1 actions=2", "", "a:2", "nw_dst=10.9.0.1"),
+	"`nat` with no address":          onSwitch("ip actions=ct(nat),2", "", "a:2", "translate nothing"),
+	"`NORMAL`":                       onSwitch("actions=NORMAL", "", "a:2 a:3 a:9", "learnt nothing").with("a.ports", ports("a")),
+	"`learn`":                        onSwitch("actions=learn(table=1,output:NXM_OF_IN_PORT[]),resubmit(,1),2", "", "a:2", "learn actions"),
+	"Meters":                         onSwitch("actions=meter:1,2", "", "a:2", "meters"),
+	"A tunnel to an unknown machine": tunnelled("gre", "flow", "192.0.2.99", "a:9", "192.0.2.99 is not a machine of this source"),
+	"Firewalls":                      onRouter("default dev eth1", nil, "a:eth1", "firewall"),
+	"Linux bridges":                  onRouter("default dev br0", links("eth0", "eth1;master br0", "eth2;master br0", "br0;;bridge forward_delay 1500"), "a:eth1 a:eth2", "Linux bridge"),
+
+	"Other actions":               onSwitch("actions=encap(nsh),2", "", "unknown", "encap"),
+	"Other fields":                onSwitch("tun_metadata9=1 actions=2", "", "unknown", "tun_metadata9"),
+	"A group that was not dumped": onSwitch("actions=group:1", "", "unknown", "group 1"),
+	"Other `ip rule` selectors":   onRouter("default dev eth1", files{"a.rules": "5: from all uidrange 0-5 lookup main"}, "unknown", "uidrange"),
+	"Encapsulating routes":        onRouter("default encap mpls 100 via 10.2.0.1 dev eth1", nil, "unknown", "mpls"),
+	"Too many paths":              onSwitch("actions=multipath(eth_src,0,modulo_n,5000,0,NXM_NX_REG0[]),2", "", "unknown", "4096"),
+}
+
+func (e example) run(t *testing.T) debugger.Paths {
+	t.Helper()
+	paths, err := debugger.Trace(dumptest.LoadFiles(t, e.files), "a", network.Packet(e.packet))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var ends []string
+	said := strings.Join(paths.Notes, "\n")
+	for _, path := range paths.Paths {
+		said += "\n" + path.Reason + ": " + string(path.Packet)
+		if last := path.Hops[len(path.Hops)-1]; path.Outcome == debugger.Delivered && last.OutPort != nil {
+			ends = append(ends, last.Node+":"+*last.OutPort)
+		} else {
+			ends = append(ends, string(path.Outcome))
+		}
+	}
+	if got := strings.Join(ends, " "); got != e.ends || !strings.Contains(said, e.says) {
+		t.Errorf("got %q, want %q and the words %q in:\n%s", got, e.ends, e.says, said)
+	}
+	return paths
+}
+
+func TestEachRowOfTheManualHolds(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/model.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	unused, section := maps.Clone(examples), ""
+	for line := range strings.Lines(string(manual)) {
+		if heading, ok := strings.CutPrefix(line, "## "); ok {
+			section = strings.TrimSpace(heading)
+		}
+		if !strings.HasPrefix(line, "| ") || strings.HasPrefix(line, "| Feature") {
+			continue
+		}
+		feature := strings.TrimSpace(strings.Split(line, "|")[1])
+		delete(unused, feature)
+		t.Run(feature, func(t *testing.T) {
+			e, ok := examples[feature]
+			if !ok {
+				t.Fatal("the row has no example")
+			}
+			paths := e.run(t).Paths
+			chosen := slices.ContainsFunc(paths[0].Hops[0].Remarks, func(r debugger.Remark) bool { return choice.MatchString(r.Text) })
+			if chosen != (section == "Choices") || (e.ends == "unknown") != (section == "Unknown") {
+				t.Errorf("the row does not belong under %q", section)
+			}
+		})
+	}
+	for feature := range unused {
+		t.Errorf("the manual has no row for %s", feature)
+	}
+}
+
+func TestTunnelsCarryTheirKeys(t *testing.T) {
+	for _, kind := range []string{"geneve", "vxlan", "gre"} {
+		tunnelled(kind, "flow", "192.0.2.2", "b:2", "").run(t)
+		tunnelled(kind, `"7"`, "192.0.2.2", "b:2", "").run(t)
+		tunnelled(kind, `"8"`, "192.0.2.2", "blackhole", "no tunnel port at 192.0.2.2").run(t)
+		tunnelled(kind, "flow", "flow", "blackhole", "no other machine in tun_dst").run(t)
+	}
+}
+
+var choice = regexp.MustCompile(`^choice |^a tie`)
