@@ -182,14 +182,14 @@ func (p *pipelines) resubmit(at site) string {
 }
 
 func (p *pipelines) toGroup(at site) string {
-	if p.version == 10 || at.group == groupCount || at.table+1 >= p.tables && !p.cyclic {
+	if p.version == 10 || p.labels || p.watched && at.inSet && at.group == 0 || at.group == groupCount || at.table+1 >= p.tables && !p.cyclic {
 		return ""
 	}
 	return fmt.Sprint("group:", p.between(at.group+1, groupCount))
 }
 
 func (p *pipelines) clone(at site) string {
-	if p.plain || at.inSet || at.depth == 2 {
+	if p.plain || p.labels || at.inSet || at.depth == 2 {
 		return ""
 	}
 	at.depth++

@@ -19,10 +19,16 @@ type pipelines struct {
 	marked bool
 	// translating allows NAT, and no invalid packet, which only ofproto/trace would translate.
 	translating bool
+	// watched allows matches on actset_output, and no group in an action set: Open vSwitch 3.1
+	// remembers that there was one beyond the clone or the bridge that it was in.
+	watched bool
+	// labels allows MPLS, on one bridge and with no clone or group: among those, recirculation
+	// after a pop went astray in Open vSwitch 3.1 or crashed it.
+	labels bool
 	// cyclic allows resubmits to earlier tables.
-	cyclic                                             bool
-	labels, twoTags, stack, exits, ties, lengths, sets bool
-	odds                                               []int // of each of the makers of actions
+	cyclic                                     bool
+	twoTags, stack, exits, ties, lengths, sets bool
+	odds                                       []int // of each of the makers of actions
 }
 
 const groupCount = 6
@@ -35,12 +41,13 @@ func newPipelines(d dice) *pipelines {
 		p.tracked = d.oneIn(3)
 		p.marked, p.cyclic = p.tracked && d.oneIn(2), !p.tracked && d.oneIn(3)
 		p.translating = p.tracked && p.oneIn(2)
-		p.labels = !p.tracked && !p.cyclic && d.oneIn(3)
+		p.labels = !p.tracked && !p.cyclic && p.bridges == 1
 		p.twoTags = p.version > 10 && !p.labels
 		// Open vSwitch lets the stack and an exit leak from one answer of check_pkt_larger into the other.
-		p.lengths = !p.cyclic && d.oneIn(4)
+		p.lengths = !p.cyclic && !p.labels && d.oneIn(4)
 		p.stack, p.exits = !p.lengths, !p.lengths
 		p.sets = p.version > 10 && d.oneIn(2)
+		p.watched = p.sets && d.oneIn(2)
 	}
 	p.ties = d.oneIn(4)
 	for range makers {
@@ -78,8 +85,10 @@ func (p *pipelines) packet() string {
 		kind = "udp" // so that what is popped off a label is what was pushed onto
 	}
 	in := p.word("1", "1", "2", "2", "3", "4", "LOCAL", fmt.Sprint(genevePort))
-	if p.tracked && in == fmt.Sprint(genevePort) {
-		in = "1" // after ct, ofproto/trace takes any tun_dst for the switch's own address
+	// After ct, ofproto/trace takes any tun_dst for the switch's own address. After a patch port,
+	// it sends what came from a tunnel into one that has no destination.
+	if (p.tracked || p.bridges > 1) && in == fmt.Sprint(genevePort) {
+		in = "1"
 	}
 	fields := []string{"in_port=" + in, string(kind), "dl_src=" + p.mac(), "dl_dst=" + p.mac()}
 	add := func(when bool, format string, args ...any) {
@@ -201,7 +210,7 @@ func (p *pipelines) conditions(kind protocol, count int) (text string) {
 	add(rich, f("metadata=%d", small), f("metadata=%d/2", small&2), f("tun_id=%d", small), f("pkt_mark=%d", small), f("tun_metadata0=%d/1", small&1), "tun_src=192.0.2.2")
 	add(rich && kind.ip(), "nw_frag=no", "nw_frag=yes", "nw_frag=not_later", f("nw_ttl=%d", 63-small), f("nw_ecn=%d", small))
 	add(rich && kind.is("tcp"), "tcp_flags=+syn", "tcp_flags=-syn+ack")
-	add(p.sets, f("actset_output=%d", p.between(1, 3)), "actset_output=UNSET")
+	add(p.watched, f("actset_output=%d", p.between(1, 3)), "actset_output=UNSET")
 	add(strings.HasPrefix(string(kind), "mpls"), f("mpls_label=%d", small), f("mpls_tc=%d", small))
 	add(p.tracked, "ct_state=-trk", "ct_state=+trk+new", "ct_state=+trk+est", "ct_state=+trk-rpl", "ct_state=+trk+rel", "ct_state=+trk+inv", "ct_state=+trk")
 	add(p.tracked, f("ct_zone=%d", small))

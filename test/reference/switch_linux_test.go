@@ -124,7 +124,7 @@ func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipe
 		counts[kind]++
 	}
 	if complaint := model.differs(&real); complaint != "" {
-		t.Fatalf("%s\npacket: %s%s\nOpen vSwitch: %.9000s\nMED:\n%.3000s", complaint, packet, ours, &real.log, describe(paths.Paths))
+		t.Fatalf("%s\npacket: %s%s\nOpen vSwitch: %.60000s\nMED:\n%.60000s", complaint, packet, ours, &real.log, describe(paths.Paths))
 	}
 }
 
