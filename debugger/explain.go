@@ -37,6 +37,9 @@ func (c *checker) begin(t trigger, s *symptom, fresh traffic) *finding {
 	} else {
 		f.Cause, f.From = standingCause(t, &shown[0], guilty)
 	}
+	if why := shown[0].Last().Node.WhyUnknown(); why != "" {
+		f.Cause.Node, f.Cause.Text, f.Cause.Replaced = shown[0].Last().Node.Name, why, ""
+	}
 	return f
 }
 
