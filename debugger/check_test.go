@@ -1,7 +1,9 @@
 package debugger
 
 import (
+	"encoding/binary"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -167,5 +169,17 @@ func TestPathThatOutlivesItsTTLIsNotFine(t *testing.T) {
 		if d.check(err); len(report.Findings) != findings {
 			t.Errorf("%d hops: got %+v", hops, report.Findings)
 		}
+	}
+}
+
+func TestSetsThatExplodeAreUnknown(t *testing.T) {
+	d := newDialogue(t)
+	for bit := range 32 {
+		mask := netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, 1<<bit)))
+		d.play(fmt.Sprintf("s1 bundle add ip,nw_src=%[1]s/%[1]s,nw_dst=%[1]s/%[1]s,actions=1", mask))
+	}
+	d.play("s1 commit\ns1 reply")
+	if f := d.only(KindUnknown); !strings.Contains(f.Reason, "too complex") {
+		t.Errorf("got %+v", f)
 	}
 }

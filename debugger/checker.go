@@ -28,6 +28,8 @@ type checker struct {
 	known map[*model.Node]bool
 	// settled says that the state has been tested as a snapshot, and has not changed since.
 	settled bool
+	// abandoned holds the scopes that were too complex, and are not tried again.
+	abandoned []flow.Match
 	// collectAt is the size of the engine's Space at which its garbage is dropped.
 	collectAt int
 
@@ -106,12 +108,21 @@ func (c *checker) conclude(ctx context.Context, t trigger) error {
 
 // guard runs work. If the sets of packets outgrow their limit, the scopes are unknown from then on.
 func (c *checker) guard(t trigger, scopes []flow.Match, work func() error) (err error) {
+	if c.abandoned != nil && !slices.ContainsFunc(scopes, func(scope flow.Match) bool {
+		return !slices.ContainsFunc(c.abandoned, func(other flow.Match) bool { return other.Covers(scope) })
+	}) {
+		return nil
+	}
 	if tooLarge := bdd.Guard(func() { err = work() }); tooLarge != nil {
 		err = tooLarge
 	}
 	if errors.Is(err, bdd.ErrTooLarge) {
 		c.collect()
+		if len(scopes) > 1 {
+			scopes = everything // even their union may be too large
+		}
 		c.giveUp(t, scopes)
+		c.abandoned = append(c.abandoned, scopes...)
 		return nil
 	}
 	if c.engine.Sets.Len() > c.collectAt {
@@ -135,5 +146,5 @@ func (c *checker) collect() {
 	for _, f := range c.closed {
 		f.ever = carry(f.ever)
 	}
-	c.collectAt = min(max(c.collectAt, 4*c.engine.Sets.Len()), bdd.MaxNodes/2)
+	c.collectAt = min(max(c.collectAt, 4*c.engine.Sets.Len()), c.engine.Sets.Allowed()/2)
 }

@@ -188,7 +188,7 @@ func (c *checker) giveUp(t trigger, scopes []flow.Match) {
 	if i < 0 {
 		i, c.open = len(c.open), append(c.open, &finding{sites: []site{at}, opened: t.at, Finding: Finding{
 			Kind: KindUnknown, From: t.at.Time, Cause: t.cause(nil), Rules: []NodeRule{},
-			Reason: fmt.Sprintf("not checked: %v, past MED's limit of %d nodes in a decision diagram; med trace still follows single packets", bdd.ErrTooLarge, bdd.MaxNodes),
+			Reason: fmt.Sprintf("not checked: %v, past MED's limit of %d nodes in a decision diagram; med trace still follows single packets", bdd.ErrTooLarge, c.engine.Sets.Allowed()),
 		}})
 		defer c.announce(c.open[i])
 	}

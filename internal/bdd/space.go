@@ -27,8 +27,8 @@ type Var uint32
 // End lies past every variable.
 const End Var = math.MaxUint32
 
-// MaxNodes is the size at which a Space gives up. It then takes about 700 MiB.
-const MaxNodes = 1 << 24
+// MaxNodes is the most that a Space may be allowed. It then takes over 1 GiB.
+const MaxNodes = 1 << 25
 
 // ErrTooLarge is what an operation panics with when its Space is full. See [Guard].
 var ErrTooLarge = errors.New("the sets of packets are too complex")
@@ -79,6 +79,12 @@ func Guard(work func()) (err error) {
 	work()
 	return nil
 }
+
+// Allow sets the size at which the Space gives up.
+func (s *Space) Allow(nodes int) { s.limit = min(nodes, MaxNodes) }
+
+// Allowed returns the size at which the Space gives up.
+func (s *Space) Allowed() int { return s.limit }
 
 // Len returns the number of nodes, garbage included.
 func (s *Space) Len() int { return len(s.nodes) }

@@ -31,7 +31,11 @@ const (
 	MaxPaths    = 4096    // of one traced packet
 	maxActions  = 1 << 23 // performed in one step, over all of its packets
 	maxVertices = 1 << 21 // of one Graph
-	maxChoices  = 4096    // alternatives of one action
+	// The sets may have baseNodes and nodesPerRule for each rule, so that a few rules which make
+	// them explode are refused within seconds.
+	baseNodes    = 1 << 21
+	nodesPerRule = 512
+	maxChoices   = 4096 // alternatives of one action
 )
 
 // An Engine forwards packets through the network of its Facts, as that is when it is asked.
@@ -53,7 +57,8 @@ type Engine struct {
 
 // NewEngine returns an Engine with a Space of its own.
 func NewEngine(facts *Facts) *Engine {
-	e := &Engine{Facts: facts, Sets: bdd.NewSpace(bdd.MaxNodes)}
+	e := &Engine{Facts: facts, Sets: bdd.NewSpace(0)}
+	e.Sets.Allow(baseNodes + nodesPerRule*facts.rules)
 	e.run.Engine = e
 	return e
 }

@@ -17,6 +17,7 @@ type Facts struct {
 	// rewritten has the bits that some node may change.
 	rewritten flow.Header
 	marksRead bool
+	rules     int // how many flows and routes there have been
 	complete  bool
 }
 
@@ -86,6 +87,9 @@ func (f *Facts) of(node *model.Node) *nodeFacts {
 	if node.Router != nil {
 		f.rewrites(n, flow.EthSrc, flow.EthDst, flow.IPTTL, flow.VLANTCI, flow.InnerTCI)
 		f.learn(n, node.Router.Policy)
+		for _, table := range node.Router.Tables {
+			f.rules += table.Len()
+		}
 		for _, link := range node.Router.Links {
 			f.learn(n, link)
 		}
@@ -134,12 +138,15 @@ func (f *Facts) learn(n *nodeFacts, object any) {
 				n.name(uint32(t.Value >> 32))
 			}
 		}
+		f.rules++
 		n.liveness.learnMatch(o)
 		if key := uint64(o.Table)<<32 | uint64(o.Program); !n.programs[key] {
 			n.programs[key] = true
 			n.liveness.learnProgram(o.Table, o.Actions)
 			f.learnActions(n, o.Actions)
 		}
+	case *model.Route:
+		f.rules++
 	case *model.Group:
 		for _, bucket := range o.Buckets {
 			n.name(bucket.WatchPort)

@@ -159,6 +159,7 @@ func recycle[K comparable, V any](m *map[K]V) {
 // bdd.ErrTooLarge, so call it within bdd.Guard.
 func (g *Graph) Explore(e *Engine, scope flow.Match, starts []Start) {
 	e.Complete()
+	e.Sets.Allow(max(e.Sets.Allowed(), baseNodes+nodesPerRule*e.rules))
 	for recursive := -1; recursive != len(e.recursive); {
 		recursive = len(e.recursive)
 		g.reset(e, scope)

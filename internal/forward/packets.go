@@ -121,17 +121,22 @@ func hostMatch(host *model.Host, by address, dst bool) (m flow.Match) {
 func Destinations(sets *bdd.Space, set bdd.Set) []netip.Prefix {
 	prefixes := []netip.Prefix{}
 	for _, family := range [...]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		span := addressField(family, true).Span()
-		first := bdd.Var(span.Start)
-		addresses := sets.Forget(sets.And(set, SetOf(sets, bound(netip.PrefixFrom(family, 0)))), 0, first)
-		for bits := span.Bits; ; bits -= 4 {
-			if listed, ok := listPrefixes(sets, sets.Sometimes(addresses, first+bdd.Var(bits)), first, family); ok {
-				prefixes = append(prefixes, listed...)
-				break
-			}
-		}
+		listed := []netip.Prefix{netip.PrefixFrom(family, 0)}
+		_ = bdd.Guard(func() { listed = destinationsIn(sets, set, family) }) // if that is too complex, all cover them
+		prefixes = append(prefixes, listed...)
 	}
 	return prefixes
+}
+
+func destinationsIn(sets *bdd.Space, set bdd.Set, family netip.Addr) []netip.Prefix {
+	span := addressField(family, true).Span()
+	first := bdd.Var(span.Start)
+	addresses := sets.Forget(sets.And(set, SetOf(sets, bound(netip.PrefixFrom(family, 0)))), 0, first)
+	for bits := span.Bits; ; bits -= 4 {
+		if listed, ok := listPrefixes(sets, sets.Sometimes(addresses, first+bdd.Var(bits)), first, family); ok {
+			return listed
+		}
+	}
 }
 
 func listPrefixes(sets *bdd.Space, addresses bdd.Set, first bdd.Var, family netip.Addr) (prefixes []netip.Prefix, ok bool) {
