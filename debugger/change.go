@@ -49,7 +49,11 @@ func parseChange(from *replay.State, file textfile.File) (*Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newChange(from, file, steps)
+	c, err := newChange(from, file, steps)
+	if err == nil && len(c.lines) == 0 {
+		c.warnings = append(c.warnings, file.Name+": it holds no update")
+	}
+	return c, err
 }
 
 func namesAt(node *model.Node) *ofctl.Names {

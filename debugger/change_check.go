@@ -19,6 +19,9 @@ import (
 // what is unknown about their packets is reported. Of a change that [ChangeTo] has worked out, only
 // the end counts. The options must give no span.
 func (c *Change) Check(ctx context.Context, options Options) (Report, error) {
+	if c.derived {
+		return c.checkEnd(ctx, options)
+	}
 	run, err := c.begin(ctx, options)
 	if err != nil {
 		return Report{}, err
@@ -29,10 +32,24 @@ func (c *Change) Check(ctx context.Context, options Options) (Report, error) {
 			return Report{}, err
 		}
 	}
-	if c.derived {
-		run.closed = nil
-	}
 	return run.finish(ctx)
+}
+
+// checkEnd returns what the lines bring about if they all apply at once.
+func (c *Change) checkEnd(ctx context.Context, options Options) (Report, error) {
+	run, err := c.begin(ctx, options)
+	if err != nil {
+		return Report{}, err
+	}
+	defer run.end()
+	var changes []model.Change
+	for range c.lines {
+		changes = append(changes, run.applyLine().Changes...)
+	}
+	if err := run.settle(ctx, changes); err != nil {
+		return Report{}, err
+	}
+	return run.summary(), ctx.Err()
 }
 
 // Races returns what the change brings about in any order that its barriers allow.
@@ -148,7 +165,7 @@ const manyTouches = 8 * maxTouches
 func (c *Change) begin(ctx context.Context, options Options) (*changeRun, error) {
 	run, err := c.prepare(options)
 	if err == nil {
-		err = run.settle(ctx, true)
+		err = run.settle(ctx, nil)
 	}
 	if err != nil {
 		return nil, err
@@ -161,13 +178,14 @@ func (c *Change) begin(ctx context.Context, options Options) (*changeRun, error)
 }
 
 // settle tests the touched packets as those of a state that the network is meant to be in.
-func (r *changeRun) settle(ctx context.Context, withPolicy bool) error {
+// The changes are those that have led to it unobserved.
+func (r *changeRun) settle(ctx context.Context, changes []model.Change) error {
 	if len(r.touched) == 0 {
 		return nil
 	}
-	t := trigger{at: playback.Moment(r.from.Moment()), dump: true}
+	t := trigger{at: playback.Moment(r.from.Moment()), changes: changes, dump: true}
 	return r.guard(t, r.touched, func() error {
-		if err := r.review(ctx, t, r.touched, true); err != nil || !withPolicy {
+		if err := r.review(ctx, t, r.touched, true); err != nil {
 			return err
 		}
 		return r.enforce(ctx, t, r.touched)
@@ -187,18 +205,25 @@ func (r *changeRun) hear(f *finding) {
 	}
 }
 
-// blame makes the cause of a finding a line, as it was written. One that shows only at the end is
-// put down to the last line that touches its packets, unless it has met a line's rule.
+// blame makes the cause of a finding a line, as it was written. If the checker has named none, that
+// is the last to touch the witness, at the node that it has named if there is one.
 func (r *changeRun) blame(f *finding) {
+	touches := func(match flow.Match) bool {
+		return r.engine.Sets.Meets(f.witness, forward.SetOf(r.engine.Sets, r.engine.Scope(match, nil)))
+	}
+	var guilty *ordering.Message
 	for _, m := range slices.Backward(r.lines[:r.applied]) {
-		if m.Line == f.Cause.Line || f.Cause.Line == 0 && slices.ContainsFunc(touchedMatches(m.Changes), func(match flow.Match) bool {
-			return r.engine.Sets.Meets(f.ever, forward.SetOf(r.engine.Sets, r.engine.Scope(match, nil)))
-		}) {
-			replaced := f.Cause.Replaced
-			f.Cause = causeOf(m)
-			f.Cause.Replaced = replaced
+		if m.Line == f.Cause.Line {
+			f.Cause.Node, f.Cause.Text = m.Node.Name, m.Written
 			return
 		}
+		wanted := f.Cause.Line == 0 && (guilty == nil || guilty.Node.Name != f.Cause.Node && m.Node.Name == f.Cause.Node)
+		if wanted && slices.ContainsFunc(touchedMatches(m.Changes), touches) {
+			guilty = m
+		}
+	}
+	if guilty != nil {
+		f.Cause = causeOf(guilty)
 	}
 }
 
@@ -225,10 +250,14 @@ func (r *changeRun) observeLine(ctx context.Context, m *ordering.Message) error 
 func (r *changeRun) finish(ctx context.Context) (Report, error) {
 	r.heard = nil
 	if r.wants(KindBlackhole) || len(r.known) < len(r.Change.net.Nodes) {
-		if err := r.settle(ctx, false); err != nil {
+		if err := r.settle(ctx, nil); err != nil {
 			return Report{}, err
 		}
 	}
+	return r.summary(), ctx.Err()
+}
+
+func (r *changeRun) summary() Report {
 	prior := 0
 	findings := slices.DeleteFunc(slices.Concat(r.closed, r.open), func(f *finding) bool {
 		if f.prior && f.Kind != KindUnknown && f.Until == nil {
@@ -241,7 +270,7 @@ func (r *changeRun) finish(ctx context.Context) (Report, error) {
 	if prior > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf(`not reported: what was wrong for these packets before the change and still is (%d); "med check" shows that`, prior))
 	}
-	return report, ctx.Err()
+	return report
 }
 
 // end takes back the lines that have applied.

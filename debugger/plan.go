@@ -43,12 +43,11 @@ func (c *Change) Plan(ctx context.Context, options RaceOptions) (Plan, error) {
 	if err := options.validate(); err != nil {
 		return Plan{}, err
 	}
-	report, err := c.Check(ctx, options.Options)
+	report, err := c.checkEnd(ctx, options.Options)
 	if err != nil {
 		return Plan{}, err
 	}
 	plan := Plan{Report: report}
-	plan.Findings = slices.DeleteFunc(plan.Findings, func(f Finding) bool { return f.Until != nil })
 	if slices.ContainsFunc(plan.Findings, func(f Finding) bool { return f.Kind != KindUnknown }) {
 		plan.Refusal = "the end state is itself wrong, so no order is safe"
 		return plan, nil

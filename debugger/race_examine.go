@@ -8,8 +8,8 @@ import (
 	"github.com/med/med/internal/forward"
 )
 
-// maxRaceNodes bounds the decision diagrams of one slice's orders, at about 150 MiB.
-const maxRaceNodes = 1 << 22
+// maxRaceNodes bounds the decision diagrams of one slice's orders, at about 100 MiB.
+const maxRaceNodes = 1 << 21
 
 // A job is a slice to examine, for loops and losses or else for one obligation.
 type job struct {

@@ -111,7 +111,7 @@ func (f *shuffler) shuffle(before Precedence) {
 			changes, _ := m.Apply(f.net) // what is refused in this order changes nothing
 			model.Undo(changes)
 			if child := s.child(i, m, changes); f.admit(child) {
-				if f.partial = len(f.states) >= f.limit; f.partial {
+				if f.partial = len(f.states) >= max(f.limit, 2*len(f.messages)); f.partial {
 					return
 				}
 				f.states = append(f.states, child)

@@ -34,7 +34,7 @@ func (s *Slice) Open(net *model.Network, before Precedence) *Worlds {
 
 // OpenForPlan is Open with a world for every set of messages that has all that its members Depend on.
 func (s *Slice) OpenForPlan(net *model.Network) *Worlds {
-	return s.open(net, &shuffler{net: net, limit: MaxStates / 4}, Depends)
+	return s.open(net, &shuffler{net: net, limit: MaxStates / 16}, Depends)
 }
 
 func (s *Slice) open(net *model.Network, f *shuffler, before Precedence) *Worlds {
@@ -64,7 +64,9 @@ func (s *Slice) open(net *model.Network, f *shuffler, before Precedence) *Worlds
 			own := *f
 			own.local = l
 			own.shuffle(before)
-			l.goTo(l.states[0])
+			if l.goTo(l.states[0]); l.partial { // the verdict is open anyway, so the nearest states will do
+				l.states = l.states[:min(len(l.states), 2*len(l.messages)+1)]
+			}
 		}
 	}
 	return w
