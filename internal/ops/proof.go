@@ -55,28 +55,6 @@ func (p *Prover) Trace(ctx context.Context, state *replay.State, node string, pa
 	return result, nil
 }
 
-// ConfirmAll is Confirm for findings of a recording, each at the time of its witness.
-func (p *Prover) ConfirmAll(ctx context.Context, recording *replay.Recording, findings []debugger.Finding) ([]Proof, error) {
-	proofs := make([]Proof, len(findings))
-	for i, f := range findings {
-		if proofs[i].Reason = whyNotTried(f); proofs[i].Reason != "" {
-			continue
-		}
-		at, err := recording.ParseTime(f.Witness.At)
-		if err != nil {
-			return nil, err
-		}
-		state, err := recording.At(ctx, at)
-		if err != nil {
-			return nil, err
-		}
-		if proofs[i], err = p.Confirm(ctx, state, f); err != nil {
-			return nil, err
-		}
-	}
-	return proofs, nil
-}
-
 func whyNotTried(f debugger.Finding) string {
 	if f.Kind == debugger.KindUnknown || f.Witness.Node == "" {
 		return "it makes no claim that a packet could prove"
