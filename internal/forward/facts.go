@@ -61,7 +61,8 @@ func (f *Facts) Learn(changes []model.Change) {
 		_, come := change.New.(*model.Host)
 		if gone || come {
 			hostsChanged = true
-		} else if node := change.Node; node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
+		}
+		if node := change.Node; node != nil && node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
 			f.learn(f.nodes[node.Index], change.New)
 			f.complete = f.complete && !f.nodes[node.Index].liveness.stale
 		}
@@ -80,6 +81,11 @@ func (f *Facts) of(node *model.Node) *nodeFacts {
 	f.nodes[node.Index] = n
 	for _, port := range node.Ports {
 		f.learn(n, port)
+	}
+	for _, host := range f.Network.Hosts {
+		if host.At.Node == node {
+			n.name(host.At.Port)
+		}
 	}
 	for _, wire := range node.Wires {
 		f.learn(n, wire)
@@ -158,6 +164,8 @@ func (f *Facts) learn(n *nodeFacts, object any) {
 		n.entangled = n.entangled || slices.Contains(o.Miss[:], flow.MissContinue)
 	case *model.Port:
 		n.name(o.Number)
+	case *model.Host:
+		n.name(o.At.Port)
 	case *model.Wire:
 		n.name(o.Port)
 	case *routing.Link:
