@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -27,11 +28,14 @@ type Viewer struct {
 	at      playback.Moment
 	event   uint64 // the last that has happened
 	listing listing
+	// largeEvents holds the words for dumps, which are slow to read again.
+	largeEvents map[uint64]*LogEntry
 }
 
 // NewViewer returns a viewer of a source, which must stay open. Call MoveTo before asking about a moment.
 func NewViewer(ctx context.Context, source *Source) (*Viewer, error) {
 	v := &Viewer{Source: source, Wiring: source.Topology(), cursor: cursor{source: source.Playback, reach: defaultReach}}
+	v.largeEvents = map[uint64]*LogEntry{}
 	return v, v.Timeline.Extend(ctx, source)
 }
 
@@ -116,8 +120,13 @@ func (v *Viewer) Place() (Place, error) {
 	if v.event == 0 {
 		return place, nil
 	}
+	if place.Event = v.largeEvents[v.event]; place.Event != nil {
+		return place, nil
+	}
 	e, err := v.Playback.Event(v.event)
-	place.Event = new(v.logEntry(&e))
+	if place.Event = new(v.logEntry(&e)); len(e.Data) > math.MaxUint16 {
+		v.largeEvents[v.event] = place.Event
+	}
 	return place, err
 }
 

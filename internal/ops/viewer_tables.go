@@ -18,7 +18,7 @@ import (
 )
 
 // TablePage is the number of rows that Tables returns at once.
-const TablePage = 100
+const TablePage = 50
 
 // maxRecent is how many of a node's latest changes Tables spells out.
 const maxRecent = 5

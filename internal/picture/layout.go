@@ -26,6 +26,7 @@ const (
 	hostIndent                      = 10 // from the line that a column of hosts hangs on
 	hostDrop                        = 22 // from a node to its first host
 	podGap, componentGap            = 22, 50
+	linkRoom                        = 30 // for an arrow between neighbours in a row
 	minTierGap                      = 130
 	margin                          = 44
 	maxLabel                        = 28 // letters
@@ -184,6 +185,9 @@ func placeComponent(component []*vertex) point {
 	for i, v := range edge {
 		if i > 0 && !samePod(edge[i-1], v) {
 			x += podGap
+		}
+		if i > 0 && slices.Contains(v.neighbours, edge[i-1]) {
+			x += linkRoom
 		}
 		v.x = x + v.cellWidth()/2
 		x += v.cellWidth() + pitch

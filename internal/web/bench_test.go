@@ -2,16 +2,22 @@ package web
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/performance"
+	"github.com/chromedp/chromedp"
 
 	"github.com/med/med/internal/testenv"
 )
 
 // settled is a script that waits until the page has its answers, and has painted them.
 const settled = `
-	await new Promise(done => setTimeout(done));
-	while (document.body.ariaBusy === "true" || !document.querySelector("#map-nodes g")) await new Promise(done => setTimeout(done));
+	while (document.body.ariaBusy === "true" || !document.querySelector("#map-nodes g")) {
+		await new Promise(done => new MutationObserver((_, self) => done(self.disconnect())).observe(document.body, {subtree: true, attributes: true}));
+	}
 	await new Promise(done => requestAnimationFrame(() => setTimeout(done)));`
 
 // look changes the address, and returns the milliseconds until that view shows.
@@ -23,6 +29,12 @@ func (b tab) look(fragment string) float64 {
 		await heard; %s
 		return performance.now() - began;
 	})()`, fragment, settled)
+}
+
+// processorSeconds returns how long the page's process has run.
+func (b tab) processorSeconds() float64 {
+	metrics := must(chromedp.Call(b.ctx, performance.GetMetrics, cdp.Empty{})).Metrics
+	return metrics[slices.IndexFunc(metrics, func(m *performance.Metric) bool { return m.Name == "ProcessTime" })].Value
 }
 
 func awaitVerdicts(b tab) {
@@ -57,12 +69,15 @@ func views(b *testing.B, url string, fragment func(i int) string) {
 	page.visit(url)
 	awaitVerdicts(page)
 	var total, worst float64
+	must(chromedp.Call(page.ctx, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}))
+	busy := page.processorSeconds()
 	for i := 0; b.Loop(); i++ {
 		ms := page.look(fmt.Sprint(fragment(i), "&run=", i))
 		total, worst = total+ms, max(worst, ms)
 	}
 	b.ReportMetric(total/float64(b.N), "ms/move")
 	b.ReportMetric(worst, "worst-ms")
+	b.ReportMetric(1000*(page.processorSeconds()-busy)/float64(b.N), "page-cpu-ms/move")
 }
 
 func BenchmarkOutage(b *testing.B) {

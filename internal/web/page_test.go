@@ -46,7 +46,7 @@ func TestOutage(t *testing.T) {
 
 	// The guilty switch's tables.
 	b.click("#map .node-name", "a8")
-	b.see("#tables", "Just changed", "1–100 of")
+	b.see("#tables", "Just changed", "1–50 of")
 	b.see("#tables .recent", "cookie=0xbad")
 	b.shoot("tables")
 	b.enter("#node-search", "198.18.14.210")
@@ -240,11 +240,11 @@ func TestBigFabric(t *testing.T) {
 	b.visit(s.URL + "/#from=e100&packet=in_port=1,ip,nw_dst=10.1.2.3&tab=node&node=e0")
 	b.see("#summary", "320 nodes, 2,048 links, 1,024 hosts")
 	b.see("#map-over", "delivered")
-	b.see("#pager", "1–100 of 100,017")
+	b.see("#pager", "1–50 of 100,017")
 	b.see("#tables .recent", "priority=0")
 	b.shoot("big")
 	b.click("#pager button", "Next")
-	b.see("#pager", "101–200 of")
+	b.see("#pager", "51–100 of")
 	b.enter("#node-search", "10.2.3.")
-	b.see("#pager", "1–100 of 256 found")
+	b.see("#pager", "1–50 of 256 found")
 }

@@ -73,6 +73,11 @@ func NewServer(ctx context.Context, source *ops.Source, options Options) (*Serve
 	s.lay()
 	s.Handler = s.routes()
 	ctx, s.stop = context.WithCancel(ctx)
+	s.work.Go(func() {
+		s.mu.Lock()
+		_ = viewer.MoveTo(ctx, "") // ahead of the first request, which meets any error again
+		s.mu.Unlock()
+	})
 	s.work.Go(func() { s.judge(ctx) })
 	if s.growing {
 		s.work.Go(func() { s.follow(ctx) })

@@ -85,14 +85,17 @@ export function raceOrders(finding) {
         chart("Could apply in this one", nodes, [...early, { passes: finding.kind }, ...late]),
       ),
     ),
-    barriers.length > 0 && html("p", {}, faint("◇ barrier sent, ◆ barrier answered")),
     html(
-      "p",
-      { class: "row" },
-      faint("Draw the path for"),
-      html("button", { type: "button", "aria-pressed": !harmful, click: drawRecorded }, "the recorded order"),
-      html("button", { type: "button", "aria-pressed": harmful, click: () => showFinding(finding) }, "the harmful one"),
+      "div",
+      { class: "pair", role: "group", "aria-label": "The path to draw" },
+      html("button", { type: "button", "aria-pressed": String(!harmful), click: drawRecorded }, "Draw the recorded order"),
+      html(
+        "button",
+        { type: "button", "aria-pressed": String(harmful), click: () => showFinding(finding) },
+        "Draw the harmful order",
+      ),
     ),
+    barriers.length > 0 && html("p", { class: "row" }, faint("◇ barrier sent, ◆ barrier answered")),
     fix && html("h3", {}, "To prevent it"),
     fix && notice("good", fix),
   ];

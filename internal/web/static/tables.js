@@ -14,7 +14,7 @@ const [age, body] = [html("h3"), html("div")];
 byId("tables", HTMLElement).append(age, body);
 
 /** As ops.TablePage. */
-const pageSize = 100;
+const pageSize = 50;
 
 /** @param {string} text */
 const label = (text) => html("span", { class: "label way" }, text);
@@ -35,7 +35,7 @@ function rowItem({ text, event, uncertain, mark }) {
   return html(
     "li",
     { class: mark ? "rule marked" : "rule" },
-    html("span", {}, mark && label(mark), ruleCode(text), uncertain && faint(` may be gone: ${uncertain}`)),
+    html("span", {}, mark && label(mark), html("code", {}, text), uncertain && faint(` may be gone: ${uncertain}`)),
     eventLink(event),
   );
 }
