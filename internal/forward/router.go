@@ -238,12 +238,12 @@ func (r *run) routeBy(t *thread, l lookup, rule *routing.Rule, id uint32) *threa
 	}
 	routes := table.AppendMeeting(nil, &t.packet.value, &t.packet.free)
 	slices.SortFunc(routes, func(a, b *model.Route) int {
-		return cmp.Or(b.Dst.Bits()-a.Dst.Bits(), b.From.Bits()-a.From.Bits(), int(b.TOS)-int(a.TOS),
+		return cmp.Or(b.Dst.Bits()-a.Dst.Bits(), a.Dst.Addr().Compare(b.Dst.Addr()), b.From.Bits()-a.From.Bits(), int(b.TOS)-int(a.TOS),
 			cmp.Compare(a.Metric, b.Metric), cmp.Compare(a.Order, b.Order))
 	})
 	var effects []routed
 	rest, undecided := t.set, bdd.Empty
-	for _, route := range routes {
+	for n, route := range routes {
 		set := r.Sets.And(rest, t.packet.meeting(r.Sets, route.Match.Terms))
 		if set == bdd.Empty {
 			continue
@@ -251,6 +251,11 @@ func (r *run) routeBy(t *thread, l lookup, rule *routing.Rule, id uint32) *threa
 		kind, hops := r.effectOf(route)
 		if kind == routing.Unicast && len(hops) == 0 {
 			continue
+		}
+		if r.rivalled(route, routes[n+1:]) {
+			r.assume(r.at.node, HashUnknown, "")
+			set = r.Sets.And(set, r.Sets.Literal(r.nextVar, false, bdd.Full))
+			r.nextVar++
 		}
 		rest = r.Sets.Minus(rest, set)
 		// IPv4 never suppresses a route that is an error.
@@ -280,6 +285,23 @@ func (r *run) routeBy(t *thread, l lookup, rule *routing.Rule, id uint32) *threa
 		return nil
 	}
 	return t
+}
+
+// rivalled reports whether the kernel may use one of the later routes in place of a route. Among
+// IPv6 routes of one metric it goes by which neighbours answer, and takes turns.
+func (r *run) rivalled(route *model.Route, later []*model.Route) bool {
+	if to := route.Dst.Addr(); !to.Is6() || to.IsMulticast() || to.IsLinkLocalUnicast() {
+		return false
+	}
+	for _, other := range later {
+		if other.Dst != route.Dst || other.From != route.From || other.Metric != route.Metric {
+			break
+		}
+		if kind, hops := r.effectOf(other); (kind != routing.Unicast || len(hops) > 0) && (kind != routing.Local || route.Type != kind) {
+			return true
+		}
+	}
+	return false
 }
 
 func refuses(kind routing.RouteType) bool {

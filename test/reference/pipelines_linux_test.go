@@ -222,6 +222,7 @@ func (p *pipelines) conditions(kind protocol, count int) (text string) {
 }
 
 func (p *pipelines) instructions(at site) string {
+	at.pushed = new(0)
 	list := p.actions(at, p.between(0, 4))
 	onward := at.table+1 < p.tables && !p.oneIn(3)
 	goesTo := onward && p.version > 10 && p.oneIn(2)

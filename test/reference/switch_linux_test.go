@@ -204,6 +204,8 @@ func (a answer) differs(real *datapath) string {
 		return "" // the switch went round until a limit stopped it, where the model goes round once
 	case a.kinds["loop"] && !a.kinds["choices"]:
 		return "the model has a loop"
+	case a.kinds["limit"] && a.kinds["several bridges"]:
+		// The model counts resubmits for each bridge, so it may send a few more copies first.
 	case !a.kinds["choices"]:
 		if extra, lacking := without(a.sure, real.sent), without(real.sent, a.sure); len(extra)+len(lacking) > 0 {
 			return fmt.Sprintf("only the model sends %q, and only the switch %q", extra[:min(2, len(extra))], lacking[:min(2, len(lacking))])
