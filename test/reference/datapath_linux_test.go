@@ -53,7 +53,6 @@ var translation = regexp.MustCompile(`(?m)^recirc\((\w+)\) - resume|^Datapath ac
 func (d *datapath) trace(packet string, header flow.Header) {
 	output := d.ovs.Appctl("ofproto/trace", append([]string{"--names", d.bridge, packet}, d.options...)...)
 	d.log.WriteString(output)
-	outer := d.recirculated
 	d.recirculated = map[string][]flow.Header{}
 	for _, found := range translation.FindAllStringSubmatch(output, -1) {
 		id, actions := found[1], found[2]
@@ -65,22 +64,6 @@ func (d *datapath) trace(packet string, header flow.Header) {
 			d.perform(actions, header)
 		}
 	}
-	for id, waiting := range d.recirculated {
-		for _, h := range waiting {
-			if !strings.Contains(output, "recirc("+id+") - resume") {
-				d.resume(id, h)
-			}
-		}
-	}
-	d.recirculated = outer
-}
-
-// resume follows a packet that was recirculated to be hashed or parsed again.
-func (d *datapath) resume(id string, h flow.Header) {
-	shown := h
-	clear(shown[flow.TunnelWord:flow.MarkWord])
-	clear(shown[flow.PipelineWord:])
-	d.trace("dp_hash=7,recirc_id="+id+","+ofctl.FormatPacket(&shown, "LOCAL"), h)
 }
 
 // arguments splits a list at the commas that lie outside brackets.

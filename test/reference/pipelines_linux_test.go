@@ -22,8 +22,8 @@ type pipelines struct {
 	// watched allows matches on actset_output, and no group in an action set: Open vSwitch 3.1
 	// remembers that there was one beyond the clone or the bridge that it was in.
 	watched bool
-	// labels allows MPLS, on one bridge and with no clone or group: among those, recirculation
-	// after a pop went astray in Open vSwitch 3.1 or crashed it.
+	// labels allows MPLS, on one bridge, with no clone or group, and only outputs after the last
+	// label is popped: following the recirculation that anything else needs can crash ofproto/trace.
 	labels bool
 	// cyclic allows resubmits to earlier tables.
 	cyclic                                     bool
@@ -226,9 +226,8 @@ func (p *pipelines) instructions(at site) string {
 	list := p.actions(at, p.between(0, 4))
 	onward := at.table+1 < p.tables && !p.oneIn(3)
 	goesTo := onward && p.version > 10 && p.oneIn(2)
-	if at.kind == "mpls,mpls_bos=1" && p.oneIn(2) {
-		list = append([]string{"pop_mpls:0x0800"}, p.actions(site{bridge: at.bridge, table: at.table}, 1)...)
-		at.kind = ""
+	if p.labels && at.table == 0 && at.kind.ipv4() && p.oneIn(4) {
+		return "push_mpls:0x8847,output:2,pop_mpls:0x0800,output:3"
 	} else if at.kind == "mpls,mpls_bos=0" && p.oneIn(2) {
 		list = append([]string{"pop_mpls:0x8847"}, list...)
 	} else if p.labels && (at.kind.ipv4() || strings.HasPrefix(string(at.kind), "mpls")) && p.oneIn(3) {

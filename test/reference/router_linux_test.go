@@ -155,13 +155,18 @@ func awaitLinks(t *testing.T, ns *netnstest.Namespace, up int) {
 	}
 }
 
-func dumpRouter(ns *netnstest.Namespace, format string) map[string]string {
+func dumpRouter(t *testing.T, ns *netnstest.Namespace, format string) map[string]string {
 	files := map[string]string{}
 	for extension, command := range map[string]string{
 		"routes": "-4 route show table all", "routes6": "-6 route show table all", "rules": "-4 rule", "rules6": "-6 rule",
 		"nexthops": "nexthop", "addrs": "address", "links": "-d link",
 	} {
-		files["r."+extension] = ns.Run("ip", strings.Fields(format+command)...)
+		// Without its standard error, where ip complains of namespaces that other tests are deleting.
+		text, err := exec.CommandContext(t.Context(), "ip", strings.Fields("-netns "+ns.Name+" "+format+command)...).Output()
+		if err != nil {
+			t.Fatalf("ip %s: %v", command, err)
+		}
+		files["r."+extension] = string(text)
 	}
 	return files
 }
@@ -237,7 +242,7 @@ func TestRandomRoutersAgreeWithTheKernel(t *testing.T) {
 	const perSeed = 500
 	overSeeds(t, 6000, perSeed, []string{"delivered", "dropped", "blackhole", "choices"}, func(t *testing.T, d dice, counts tally) {
 		ns := newRouter(t, d)
-		files := dumpRouter(ns, d.word("", "-json "))
+		files := dumpRouter(t, ns, d.word("", "-json "))
 		state, queries := dumptest.LoadFiles(t, files), make([]query, perSeed)
 		for i := range queries {
 			queries[i] = pick(d, families).query(d)

@@ -70,7 +70,6 @@ func startBridges(t *testing.T) *ovstest.Switch {
 	s.Ofctl("mod-port", "br2", "2", "no-receive")
 	s.Appctl("dpif/set-dp-features", bridges[0], "tnl_push_pop", "false") // so that tunnels need no underlay
 	s.Appctl("vlog/set", "off")
-	s.Appctl("time/stop") // so that a recirculation id outlasts its trace
 	return s
 }
 
@@ -86,7 +85,6 @@ func install(s *ovstest.Switch, p *pipelines) map[string]string {
 	for _, bridge := range bridges[p.bridges:] {
 		s.Ofctl("del-flows", bridge)
 	}
-	s.Appctl("time/warp", "1000")
 	return dumptest.OfSwitch(s, protocol, bridges...)
 }
 
