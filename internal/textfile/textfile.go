@@ -18,6 +18,12 @@ import (
 // MaxSize is the most text, in bytes after decompression, that a file may hold.
 const MaxSize = 512 << 20
 
+// maxLines bounds the memory that a file of very short lines takes.
+const maxLines = 1 << 24
+
+// maxCause is how many bytes of an error's cause are shown, since that may quote a line of any length.
+const maxCause = 1000
+
 // A File is a text file's lines, with the name that errors give it.
 type File struct {
 	Name  string
@@ -69,6 +75,8 @@ func decode(r io.Reader, limit int64) (string, error) {
 		return "", err
 	case size > limit:
 		return "", fmt.Errorf("more than %d MiB of text, which is the limit", limit>>20)
+	case max(strings.Count(text.String(), "\n"), strings.Count(text.String(), "\r")) > maxLines:
+		return "", fmt.Errorf("more than %d lines, which is the limit", maxLines)
 	case strings.IndexByte(text.String(), 0) >= 0:
 		return "", errors.New("not a text file: it holds NUL bytes (UTF-16 needs a byte order mark)")
 	}
@@ -109,10 +117,14 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	if e.Line == 0 {
-		return fmt.Sprintf("%s: %v", e.File, e.Err)
+	cause := e.Err.Error()
+	if len(cause) > maxCause {
+		cause = strings.ToValidUTF8(cause[:maxCause/2]+" ... "+cause[len(cause)-maxCause/2:], "")
 	}
-	return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err)
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %s", e.File, cause)
+	}
+	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, cause)
 }
 
 func (e *Error) Unwrap() error { return e.Err }

@@ -14,6 +14,13 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// maxYAML is far below MaxSize, as a document's tree takes up to a hundred times its text.
+const maxYAML = 16 << 20
+
+// notYAML matches a line that is a comment as people write them in JSON, or the fence of a block that
+// was copied from a page.
+var notYAML = regexp.MustCompile("(?m)^[ \t]*(//.*|/\\*.*\\*/[ \t]*|```.*)$")
+
 // Located is a value of a YAML file with its line, for errors that are found after decoding.
 type Located[T any] struct {
 	Value T
@@ -30,7 +37,12 @@ func (l *Located[T]) UnmarshalYAML(node *yaml.Node) error {
 // struct may be in any letter case, with "-" or "_". An unknown or repeated key is an *Error with
 // its line. An empty file leaves the value as it is.
 func (f File) DecodeYAML(into any) error {
-	decoder := yaml.NewDecoder(strings.NewReader(strings.ReplaceAll(f.Text(), "\u00a0", " ")))
+	text := f.Text()
+	if len(text) > maxYAML {
+		return f.Errorf(0, "more than %d MiB of YAML or JSON, which is the limit", maxYAML>>20)
+	}
+	text = notYAML.ReplaceAllString(strings.ReplaceAll(text, "\u00a0", " "), "")
+	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for seen := false; ; {
 		var document yaml.Node
 		err := decoder.Decode(&document)

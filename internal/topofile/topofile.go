@@ -53,12 +53,6 @@ func Read(path string) (network.Topology, error) {
 // Parse reads a topology file. Links and hosts keep their order, and a link that is given twice, in
 // either direction, counts once. A host with several addresses becomes a Host for each.
 func Parse(file textfile.File) (network.Topology, error) {
-	file.Lines = slices.Clone(file.Lines)
-	for i, line := range file.Lines {
-		if strings.HasPrefix(line.Text, "```") { // copied from a page, fence and all
-			file.Lines[i].Text = ""
-		}
-	}
 	var doc document
 	if err := file.DecodeYAML(&doc); err != nil {
 		return network.Topology{}, err
