@@ -49,6 +49,7 @@ real packets. Start with "med demo".
 
 Exit status: 0 nothing found, 1 findings or differences, 2 an error, 3 no finding but
 something unknown.`,
+		Version:       readVersion().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
