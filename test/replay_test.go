@@ -18,7 +18,7 @@ import (
 
 func TestOutageTopologyIsDiscovered(t *testing.T) {
 	folder := testenv.Corpus(t, "incidents", "outage")
-	real, err := topofile.Read(filepath.Join(folder, "topology.json"))
+	wired, err := topofile.Read(filepath.Join(folder, "topology.json"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -26,12 +26,12 @@ func TestOutageTopologyIsDiscovered(t *testing.T) {
 	if len(found.Links) != 32 || len(found.Hosts) != 16 {
 		t.Errorf("found %d links and %d hosts, want 32 and 16", len(found.Links), len(found.Hosts))
 	}
-	for _, l := range real.Links {
+	for _, l := range wired.Links {
 		if !slices.Contains(found.Links, l) && !slices.Contains(found.Links, network.Link{l[1], l[0]}) {
 			t.Errorf("the link %v was not found", l)
 		}
 	}
-	for _, h := range real.Hosts {
+	for _, h := range wired.Hosts {
 		if !slices.ContainsFunc(found.Hosts, func(f network.Host) bool { return f.At == h.At && f.IP.Addr() == h.IP.Addr() && f.MAC == h.MAC }) {
 			t.Errorf("the host %v was not found", h)
 		}

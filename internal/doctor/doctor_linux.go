@@ -29,7 +29,9 @@ func Examine(ctx context.Context) Report {
 	root, programs, running, kernel := permissions(), ovsPrograms(ctx), runningOVS(), kernelVersion()
 
 	scratch, err := netns.New()
-	defer scratch.Close()
+	if err == nil {
+		defer scratch.Close()
+	}
 	namespaces := outcome("network namespaces", err, "can be made", "use sudo; in a container, add CAP_SYS_ADMIN and CAP_NET_ADMIN")
 	try := func(name string, probe func(*netns.Namespace) error, detail, fix string) Check {
 		if !namespaces.OK {

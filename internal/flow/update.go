@@ -31,7 +31,7 @@ const (
 const NoBuffer = 0xffffffff
 
 // A FlowMod adds, modifies or deletes rules. Its fields spell out what differs between versions.
-type FlowMod struct {
+type FlowMod struct { //nolint:revive // the protocol's name, beside GroupMod and MeterMod
 	Command Command
 	Rule    // Table may be TableAll. Cookie is what an added or modified rule gets.
 

@@ -103,15 +103,15 @@ func TestRandomPipelinesAgreeWithOpenVSwitch(t *testing.T) {
 
 func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipelines, counts tally) {
 	packet, ours := p.packet(), ""
-	real := datapath{t: t, ovs: s, bridge: bridges[0], down: map[string]bool{}}
+	actual := datapath{t: t, ovs: s, bridge: bridges[0], down: map[string]bool{}}
 	for _, bridge := range bridges {
-		real.down[datapathPort(bridge, fmt.Sprint(downPort))] = true
+		actual.down[datapathPort(bridge, fmt.Sprint(downPort))] = true
 	}
 	if tracked := p.connectionState(); tracked != "" {
 		const enough = 200
-		ours, real.options = ",ct_next="+strings.ReplaceAll(tracked, ",", "|"), slices.Repeat([]string{"--ct-next", tracked}, enough)
+		ours, actual.options = ",ct_next="+strings.ReplaceAll(tracked, ",", "|"), slices.Repeat([]string{"--ct-next", tracked}, enough)
 	}
-	real.trace("dp_hash="+fmt.Sprint(p.between(1, 64))+","+packet, parsePacket(t, packet).Header)
+	actual.trace("dp_hash="+fmt.Sprint(p.between(1, 64))+","+packet, parsePacket(t, packet).Header)
 	paths, err := debugger.Trace(state, bridges[0], network.Packet(packet+ours))
 	if err != nil {
 		t.Fatal(err)
@@ -121,8 +121,8 @@ func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipe
 	for kind := range model.kinds {
 		counts[kind]++
 	}
-	if complaint := model.differs(&real); complaint != "" {
-		t.Fatalf("%s\npacket: %s%s\nOpen vSwitch: %.60000s\nMED:\n%.60000s", complaint, packet, ours, &real.log, describe(paths.Paths))
+	if complaint := model.differs(&actual); complaint != "" {
+		t.Fatalf("%s\npacket: %s%s\nOpen vSwitch: %.60000s\nMED:\n%.60000s", complaint, packet, ours, &actual.log, describe(paths.Paths))
 	}
 }
 
@@ -194,29 +194,29 @@ func summarise(t *testing.T, paths []debugger.Path) answer {
 var limitReached = regexp.MustCompile(`over max translation depth|over \d+ resubmit|over 64 kB|TTL exception`)
 
 // differs says how the model's answer fails to be the real one.
-func (a answer) differs(real *datapath) string {
+func (a answer) differs(actual *datapath) string {
 	switch {
 	case a.kinds["unknown"]:
 		return ""
-	case a.kinds["loop"] && limitReached.MatchString(real.log.String()):
+	case a.kinds["loop"] && limitReached.MatchString(actual.log.String()):
 		return "" // the switch went round until a limit stopped it, where the model goes round once
 	case a.kinds["loop"] && !a.kinds["choices"]:
 		return "the model has a loop"
 	case a.kinds["limit"] && a.kinds["several bridges"]:
 		// The model counts resubmits for each bridge, so it may send a few more copies first.
 	case !a.kinds["choices"]:
-		if extra, lacking := without(a.sure, real.sent), without(real.sent, a.sure); len(extra)+len(lacking) > 0 {
+		if extra, lacking := without(a.sure, actual.sent), without(actual.sent, a.sure); len(extra)+len(lacking) > 0 {
 			return fmt.Sprintf("only the model sends %q, and only the switch %q", extra[:min(2, len(extra))], lacking[:min(2, len(lacking))])
 		}
 	}
-	for _, left := range real.sent {
+	for _, left := range actual.sent {
 		if !slices.Contains(a.possible, left) {
 			return "no choice gives " + left
 		}
 	}
 	for _, left := range a.sure {
 		// A choice that runs into a limit takes back the copies that were sent before it.
-		if !slices.Contains(real.sent, left) && !a.kinds["limit"] {
+		if !slices.Contains(actual.sent, left) && !a.kinds["limit"] {
 			return "the switch did not send " + left
 		}
 	}
