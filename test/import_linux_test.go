@@ -26,7 +26,7 @@ func startTcpdump(t *testing.T, ns *netnstest.Namespace, path string) {
 		t.Fatal(err)
 	}
 	defer out.Close()
-	cmd := exec.Command("tcpdump", "-i", "any", "-Z", "root", "--immediate-mode", "-B", "32768", "-U", "-w", "-", "tcp")
+	cmd := exec.Command("tcpdump", "-i", "any", "-Z", "root", "-B", "32768", "-U", "-w", "-", "tcp")
 	cmd.Stdout = out
 	ns.Background(cmd)
 	eventually(t, "tcpdump captures", func() bool {

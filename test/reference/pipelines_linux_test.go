@@ -46,7 +46,8 @@ func newPipelines(d dice) *pipelines {
 		// Open vSwitch lets the stack and an exit leak from one answer of check_pkt_larger into the other.
 		p.lengths = !p.cyclic && !p.labels && d.oneIn(4)
 		p.stack, p.exits = !p.lengths, !p.lengths
-		p.sets = p.version > 10 && d.oneIn(2)
+		// Open vSwitch 3.1 can fail an assertion where ct forks a packet that has an action set.
+		p.sets = p.version > 10 && d.oneIn(2) && !p.tracked
 		p.watched = p.sets && d.oneIn(2)
 	}
 	p.ties = d.oneIn(4)

@@ -39,7 +39,7 @@ type tally map[string]int
 // The run fails unless each of the wanted kinds of answer came up, and unknown hardly ever.
 func overSeeds(t *testing.T, usual, perSeed int, wanted []string, run func(*testing.T, dice, tally)) {
 	first, packets, counts := setting(t, "MED_SEED", 1), setting(t, "MED_PACKETS", usual), tally{}
-	const mostFailures = 8
+	const mostFailures = 3
 	for seed, failures := first, 0; (seed-first)*perSeed < packets && failures < mostFailures; seed++ {
 		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { run(t, dice{rand.New(rand.NewPCG(uint64(seed), 0))}, counts) }) {
 			failures++

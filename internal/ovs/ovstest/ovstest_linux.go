@@ -40,10 +40,10 @@ func (s *Switch) AddBridge(name string, more ...string) {
 	s.must("", s.Instance.AddBridge(s.t.Context(), name, more...))
 }
 
-// Vsctl runs ovs-vsctl.
+// Vsctl runs ovs-vsctl, which without a timeout would wait for ever for a switch that has crashed.
 func (s *Switch) Vsctl(args ...string) string {
 	s.t.Helper()
-	return s.must(s.Instance.Vsctl(s.t.Context(), args...))
+	return s.must(s.Instance.Vsctl(s.t.Context(), append([]string{"--timeout=60"}, args...)...))
 }
 
 // Ofctl runs ovs-ofctl.
