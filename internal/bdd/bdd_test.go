@@ -127,3 +127,50 @@ func TestUnionEqualsAddingCubesOneByOne(t *testing.T) {
 		}
 	}
 }
+
+func TestDivideEqualsServingBidsByRank(t *testing.T) {
+	random := rand.New(rand.NewPCG(5, 6))
+	s, divided := NewSpace(MaxNodes), 0
+	for range 3000 {
+		bids := make([]Bid, random.IntN(12))
+		shared, tested := random.Uint64(), random.Uint64()|random.Uint64()
+		for i := range bids {
+			mask := tested << random.IntN(65) & tested
+			if random.IntN(40) > 0 {
+				mask = tested & (^uint64(0) << random.IntN(65))
+			}
+			value := (shared ^ random.Uint64()>>random.IntN(64)) & mask
+			bids[i] = Bid{Cube: Cube{value, mask}, Rank: random.Int32N(30), Label: random.Uint64N(4)}
+		}
+		want := map[uint64]Set{Unclaimed: Full}
+		for _, b := range bids {
+			won := s.Word(64, b.Value, b.Mask, Full)
+			want[Unclaimed] = s.Minus(want[Unclaimed], won)
+			for _, rival := range bids {
+				if rival.Rank > b.Rank {
+					won = s.Minus(won, s.Word(64, rival.Value, rival.Mask, Full))
+				}
+			}
+			want[b.Label] = s.Or(want[b.Label], won)
+		}
+		shares, ok := s.Divide(nil, 64, bids)
+		if !ok {
+			continue
+		}
+		divided++
+		for _, share := range shares {
+			if share.Set != want[share.Label] {
+				t.Fatalf("label %d is wrong for %x", share.Label, bids)
+			}
+			delete(want, share.Label)
+		}
+		for label, set := range want {
+			if set != Empty {
+				t.Fatalf("label %d is missing for %x", label, bids)
+			}
+		}
+	}
+	if divided < 2000 {
+		t.Errorf("only %d were divided", divided)
+	}
+}

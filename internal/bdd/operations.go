@@ -29,15 +29,20 @@ func (s *Space) Branch(v Var, low, high Set) Set { return s.reduce(node{1, v, 1,
 
 // Word is Literal for the masked bits of the 64 variables from first, most significant bit first.
 func (s *Space) Word(first Var, value, mask uint64, rest Set) Set {
+	return s.compare(first, value, mask, rest, Empty)
+}
+
+// compare returns the set that is same where the masked bits of a word have the value, and otherwise other.
+func (s *Space) compare(first Var, value, mask uint64, same, other Set) Set {
 	for mask != 0 {
 		shift := bits.TrailingZeros64(mask)
 		end := first + Var(64-shift)
 		length := min(Var(bits.TrailingZeros64(^(mask >> shift))), (end-1)%64+1)
 		ones := uint64(1)<<length - 1
-		rest = s.reduce(node{value >> shift & ones, end - length, length, rest, Empty})
+		same = s.reduce(node{value >> shift & ones, end - length, length, same, other})
 		mask &^= ones << shift
 	}
-	return rest
+	return same
 }
 
 // And returns the intersection.

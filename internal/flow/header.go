@@ -82,28 +82,34 @@ type Span struct{ Start, Bits int }
 // last returns the word that holds the span's lowest bit, and that bit's place in the word.
 func (s Span) last() (word, shift int) {
 	end := s.Start + s.Bits - 1
-	return end / 64, 63 - end%64
+	return end >> 6, ^end & 63
+}
+
+// inWord returns the span's bits in its last word, if it has none in another.
+func (s Span) inWord() (mask uint64, whole bool) {
+	offset := s.Start & 63
+	return ^(^uint64(0) >> uint(s.Bits)) >> offset, offset+s.Bits <= 64
 }
 
 // Read returns the bits of s.
 func (h *Header) Read(s Span) Value {
 	word, shift := s.last()
-	v := Value{Lo: h[word]}
-	if s.Start/64 != word {
-		v.Hi = h[word-1]
+	if mask, whole := s.inWord(); whole {
+		return Value{Lo: h[s.Start>>6] & mask >> shift}
 	}
-	return v.Shr(shift).And(Ones(s.Bits))
+	return Value{h[word-1], h[word]}.Shr(shift).And(Ones(s.Bits))
 }
 
 // Write replaces those bits of s that are set in mask.
 func (h *Header) Write(s Span, value, mask Value) {
 	word, shift := s.last()
+	if bits, whole := s.inWord(); whole {
+		h[s.Start>>6] ^= (h[s.Start>>6] ^ value.Lo<<shift) & (mask.Lo << shift) & bits
+		return
+	}
 	mask = mask.And(Ones(s.Bits)).Shl(shift)
 	value = value.Shl(shift).And(mask)
-	h[word] = h[word]&^mask.Lo | value.Lo
-	if mask.Hi != 0 {
-		h[word-1] = h[word-1]&^mask.Hi | value.Hi
-	}
+	h[word-1], h[word] = h[word-1]&^mask.Hi|value.Hi, h[word]&^mask.Lo|value.Lo
 }
 
 // Get returns a field's value.

@@ -89,6 +89,10 @@ func (r *run) lookup(table *model.Table, key *shape, rest bdd.Set, conjunctions 
 	base := len(r.rules)
 	r.rules = table.Rules.AppendMeeting(r.rules, &key.value, &key.free)
 	rules := r.rules[base:]
+	if missed, ok := r.lookupPrefixes(rules, key, rest); ok {
+		r.rules = r.rules[:base]
+		return missed
+	}
 	slices.SortFunc(rules, func(a, b *model.Rule) int {
 		if a.Priority != b.Priority {
 			return int(b.Priority) - int(a.Priority)

@@ -47,6 +47,9 @@ func (s *shape) constant(span flow.Span) (flow.Value, bool) {
 	return s.value.Read(span), s.free.Read(span).IsZero()
 }
 
+// zero reports whether every bit of span is the constant 0.
+func (s *shape) zero(span flow.Span) bool { return s.value.Read(span).Or(s.free.Read(span)).IsZero() }
+
 func (s *shape) read(span flow.Span) bitString {
 	b := bitString{value: s.value.Read(span), free: s.free.Read(span)}
 	if !b.free.IsZero() {
@@ -62,6 +65,12 @@ func (s *shape) read(span flow.Span) bitString {
 func (s *shape) write(span flow.Span, b bitString, mask flow.Value) {
 	s.value.Write(span, b.value, mask)
 	s.free.Write(span, b.free, mask)
+	if len(s.moves) > 0 || b.from != nil {
+		s.writeMoves(span, b, mask)
+	}
+}
+
+func (s *shape) writeMoves(span flow.Span, b bitString, mask flow.Value) {
 	first, _ := s.findMove(span.Start)
 	last, _ := s.findMove(span.Start + span.Bits)
 	if first == last && b.from == nil {

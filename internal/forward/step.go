@@ -127,6 +127,8 @@ type run struct {
 	threads   []*thread // a stack, on which each action leaves the threads that go on
 	rules     []*model.Rule
 	cubes     []bdd.Cube
+	bids      []bdd.Bid
+	shares    []bdd.Share
 	claims    []claim
 	matches   []*flow.Match
 	hostMemo  [byMAC + 1]hostMemo

@@ -71,7 +71,7 @@ func asEntered(packet *shape, depth int) bool {
 // withCleanTags calls do with t's packets, less the first tag from a depth down that is not
 // present, and all beneath it. Actions can leave bits in such a tag, and rules see them.
 func (r *run) withCleanTags(t *thread, depth int, do func(*thread)) {
-	if depth == len(vlanStack) || asEntered(t.packet, depth) {
+	if depth == len(vlanStack) || t.packet.zero(vlanStack[0]) && t.packet.zero(vlanStack[1]) || asEntered(t.packet, depth) {
 		do(t)
 		return
 	}
@@ -89,7 +89,7 @@ func (r *run) withCleanTags(t *thread, depth int, do func(*thread)) {
 // clearTags removes the tags from a depth down.
 func (r *run) clearTags(t *thread, depth int) {
 	for _, span := range vlanStack[depth:] {
-		if value, known := t.packet.constant(span); !known || !value.IsZero() {
+		if !t.packet.zero(span) {
 			r.write(t, span, bitString{}, allBits)
 		}
 	}
