@@ -34,6 +34,7 @@ type checker struct {
 	collectAt int
 
 	assessor  assessor
+	workers   []*assessor // each with an Engine of its own, for scopes that are cut into slices
 	unknown   forward.Goal
 	touches   []touch
 	scopes    []flow.Match
@@ -134,6 +135,7 @@ func (c *checker) guard(t trigger, scopes []flow.Match, work func() error) (err 
 // collect moves the sets that are still needed to a new Space.
 func (c *checker) collect() {
 	old := c.engine
+	c.workers = nil
 	c.engine = forward.NewEngine(old.Facts)
 	c.engine.AssumeAlso(old)
 	carry := c.engine.Sets.Copier(old.Sets)

@@ -65,9 +65,13 @@ func (c *checker) assess(ctx context.Context, scopes []flow.Match, work func(sli
 
 	group, ctx := errgroup.WithContext(ctx)
 	var next atomic.Int64
-	for range min(runtime.GOMAXPROCS(0), len(cuts)) {
+	for n := range min(runtime.GOMAXPROCS(0), len(cuts)) {
+		if n == len(c.workers) {
+			c.workers = append(c.workers, &assessor{Graph: forward.Graph{Engine: forward.NewEngine(c.engine.Facts)}})
+		}
+		a := c.workers[n]
 		group.Go(func() error {
-			engine, a := forward.NewEngine(c.engine.Facts), new(assessor)
+			engine := a.Engine
 			for i := next.Add(1) - 1; i < int64(len(cuts)) && ctx.Err() == nil; i = next.Add(1) - 1 {
 				if engine.Sets.Len() > smallSpace {
 					engine.Sets.Reset()

@@ -27,7 +27,8 @@ func (c *checker) harmless(changes []model.Change, touches []touch, scopes []flo
 		a.exploreExcept(c.engine, c.engine.Scope(t.match, t.node), c.inputs, unaffected)
 	}
 	mayLose := c.wants(KindBlackhole) && !c.fillsAVoid(changes)
-	c.delivered = c.delivered[:0]
+	c.delivered, a.SkipAlike = c.delivered[:0], !mayLose
+	defer func() { a.SkipAlike = false }()
 	for _, t := range touches {
 		from(t)
 		if a.Looping() != nil || a.HasEnd(c.unknown) || c.wants(KindAmbiguous) && a.HasTie() {

@@ -17,6 +17,9 @@ type Graph struct {
 	Vertices []*Vertex // each at its Index
 	// Versions, if not nil, makes the graph one of several states of the network.
 	Versions Versions
+	// SkipAlike leaves out the starts that lead nowhere new. The graph then tells where packets can
+	// get, but not from where.
+	SkipAlike bool
 
 	places   map[vertexKey]*Vertex
 	steps    map[stepKey]stepResult
@@ -47,6 +50,7 @@ type Vertex struct {
 	parent  *Vertex // the first that led here
 	actions []flow.Action
 	queued  bool
+	blind   bool // its step holds for every input port
 	shares  bool // it leads to a vertex of theEntry
 	visit   uint8
 }
@@ -163,19 +167,38 @@ func (g *Graph) Explore(e *Engine, scope flow.Match, starts []Start) {
 	for recursive := -1; recursive != len(e.recursive); {
 		recursive = len(e.recursive)
 		g.reset(e, scope)
-		for _, start := range starts {
-			key := vertexKey{place: place{node: start.Node, port: start.Port, packet: g.enteringAt(start.End)}}
-			v := g.add(key, nil)
-			v.actions = start.Actions
-			g.Starts = append(g.Starts, v)
-			g.reach(v, g.Sets.Not(start.Except))
-		}
+		g.putIn(starts)
 		for i := 0; i < len(g.queue) && recursive == len(e.recursive); i++ {
 			g.spread(g.queue[i])
 		}
 	}
 	for _, v := range g.Starts {
 		g.sort(v)
+	}
+}
+
+func (g *Graph) putIn(starts []Start) {
+	// Packets do not go back out of their port, so it takes two ports to show all that a step does.
+	const enough = 2
+	var pattern *Vertex
+	alike := 0
+	for _, start := range starts {
+		at := place{node: start.Node, port: start.Port, packet: g.enteringAt(start.End)}
+		packets := g.Sets.Not(start.Except)
+		follows := pattern != nil && pattern.node == at.node && pattern.packet == at.packet && pattern.Reach == packets && start.Actions == nil
+		if follows && alike >= enough {
+			continue
+		}
+		v := g.add(vertexKey{place: at}, nil)
+		v.actions, g.Starts = start.Actions, append(g.Starts, v)
+		if g.reach(v, packets); !g.SkipAlike || at.node.Switch == nil || packets == bdd.Empty {
+			continue
+		}
+		if g.expand(v); v.blind && follows {
+			alike++
+		} else if v.blind {
+			pattern, alike = v, 1
+		}
 	}
 }
 
@@ -295,6 +318,7 @@ func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
 	sharable := !v.resume.active && v.actions == nil && (v.node.Router == nil || !switched(v.node, v.port))
 	if sharable {
 		if result, ok := g.steps[key]; ok {
+			v.blind = true
 			return result
 		}
 	}
@@ -303,7 +327,7 @@ func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
 	first := len(g.shared)
 	g.shared = append(g.shared, r.joinExits()...)
 	result := stepResult{g.shared[first:], append([]tie(nil), r.ties...)}
-	if sharable && !r.readInPort {
+	if v.blind = sharable && !r.readInPort; v.blind {
 		put(&g.steps, key, result)
 	}
 	return result
