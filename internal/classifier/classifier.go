@@ -70,6 +70,16 @@ func (x *Index[T]) Remove(m flow.Match, item T) {
 	}
 }
 
+// Replace puts item in the place of old, and reports whether that was filed under the terms of m.
+func (x *Index[T]) Replace(m flow.Match, old, item T) bool {
+	entries := x.leaf(m).entries
+	i := slices.IndexFunc(entries, func(e entry[T]) bool { return e.item == old && slices.Equal(e.terms, m.Terms) })
+	if i >= 0 {
+		entries[i].terms, entries[i].item = m.Terms, item
+	}
+	return i >= 0
+}
+
 // Exactly yields the items filed under the same terms as m.
 func (x *Index[T]) Exactly(m flow.Match) iter.Seq[T] {
 	return func(yield func(T) bool) {

@@ -56,6 +56,12 @@ func (e *edit) finish(err error) ([]Change, error) {
 }
 
 func (n *Node) exchange(before, after any) {
+	old, _ := before.(*Rule)
+	if r, _ := after.(*Rule); r != nil && old != nil && r.Table == old.Table {
+		if t := n.Switch.Tables[r.Table]; t != nil && t.Rules.Replace(r.Match, old, r) {
+			return
+		}
+	}
 	if before != nil {
 		n.hold(before, false)
 	}

@@ -26,6 +26,7 @@ type savedNode struct {
 
 	Config *SwitchConfig // nil for a router
 	Rules  []savedRule
+	Plain  []uint64 // the other rules, as appendPlain gives them
 	Groups []savedGroup
 	Meters []*flow.Meter
 
@@ -137,7 +138,7 @@ func (w *Network) Size() int {
 // Save returns what the nodes hold.
 func (w *Network) Save() *Saved {
 	s := &Saved{}
-	programs := map[uint32]int{}
+	places := make([]int, w.Programs()) // of each Program in s.Programs, counted from 1
 	for _, n := range w.Nodes {
 		node := savedNode{Status: *n.Status, Ports: slices.Collect(maps.Values(n.Ports))}
 		for _, p := range n.Ports {
@@ -150,20 +151,24 @@ func (w *Network) Save() *Saved {
 			node.Links, node.Nexthops = slices.Collect(maps.Values(r.Links)), slices.Collect(maps.Values(r.Nexthops))
 			node.Neighbours, node.Routes = slices.Collect(maps.Values(r.Neighbours)), slices.Collect(r.All())
 		} else {
-			s.saveSwitch(&node, n.Switch, programs)
+			s.saveSwitch(&node, n.Switch, places)
 		}
 		s.Nodes = append(s.Nodes, node)
 	}
 	return s
 }
 
-func (s *Saved) saveSwitch(node *savedNode, sw *Switch, programs map[uint32]int) {
+func (s *Saved) saveSwitch(node *savedNode, sw *Switch, places []int) {
 	node.Config, node.Meters = sw.Config, slices.Collect(maps.Values(sw.Meters))
 	for r := range sw.All() {
-		program, ok := programs[r.Program]
-		if !ok {
-			program, programs[r.Program] = len(s.Programs), len(s.Programs)
+		if places[r.Program] == 0 {
 			s.Programs = append(s.Programs, saveActions(r.Actions))
+			places[r.Program] = len(s.Programs)
+		}
+		program := places[r.Program] - 1
+		if isPlain(r) {
+			node.Plain = appendPlain(node.Plain, r, program)
+			continue
 		}
 		saved := savedRule{r.Rule, program, r.Older, r.Origin.Event, r.Origin.Time.UnixNano(), r.Origin.XID, r.Expiry, r.Uncertain}
 		saved.Rule.Actions = nil
@@ -239,14 +244,29 @@ func (n *Node) restoreSwitch(saved *savedNode, programs []Rule) error {
 		n.hold(&g.Group, true)
 	}
 	for i := range saved.Rules {
-		s := &saved.Rules[i]
-		if uint(s.Program) >= uint(len(programs)) {
+		if err := n.Switch.restoreRule(&saved.Rules[i], programs); err != nil {
+			return err
+		}
+	}
+	for words := saved.Plain; len(words) > 0; {
+		var rule savedRule
+		if words = cutPlain(words, &rule); words == nil {
 			return errMisfit
 		}
-		origin := Origin{Event: s.Event, Time: time.Unix(0, s.Time).UTC(), XID: s.XID}
-		r := &Rule{Rule: s.Rule, Program: programs[s.Program].Program, Older: s.Older, Origin: origin, Expiry: s.Expiry, Uncertain: s.Uncertain}
-		r.Actions = programs[s.Program].Actions
-		n.Switch.holdRule(r, true)
+		if err := n.Switch.restoreRule(&rule, programs); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (s *Switch) restoreRule(saved *savedRule, programs []Rule) error {
+	if uint(saved.Program) >= uint(len(programs)) {
+		return errMisfit
+	}
+	origin := Origin{Event: saved.Event, Time: time.Unix(0, saved.Time).UTC(), XID: saved.XID}
+	r := &Rule{Rule: saved.Rule, Program: programs[saved.Program].Program, Older: saved.Older, Origin: origin, Expiry: saved.Expiry, Uncertain: saved.Uncertain}
+	r.Actions = programs[saved.Program].Actions
+	s.holdRule(r, true)
 	return nil
 }

@@ -11,10 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/tracefile"
 	"github.com/med/med/monitor"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
@@ -159,87 +156,4 @@ func writeAtomically(path string, replace bool, write func(path string) error) (
 		return err
 	}
 	return os.Rename(draft, path)
-}
-
-// Bounds on the events that are on their way to the file.
-const (
-	batchEvents = 2048
-	batchBytes  = 256 << 10
-	batchQueue  = 4
-)
-
-// writeTrace reads events on one goroutine while another stores and indexes them.
-func (o ImportOptions) writeTrace(ctx context.Context, path string, events iter.Seq2[traces.Event, error]) (traces.Span, error) {
-	w, err := traces.Create(path)
-	if err != nil {
-		return traces.Span{}, err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	batches := make(chan []traces.Event, batchQueue)
-	group.Go(func() error {
-		defer close(batches)
-		return readBatches(ctx, events, batches)
-	})
-	group.Go(func() error { return o.storeBatches(ctx, w, batches) })
-	err = group.Wait()
-	span := w.Span()
-	return span, errors.Join(err, w.Close())
-}
-
-// readBatches gives the events the IDs and times that a new trace will.
-func readBatches(ctx context.Context, events iter.Seq2[traces.Event, error], batches chan<- []traces.Event) error {
-	var (
-		batch []traces.Event
-		size  int
-		last  traces.Event
-	)
-	send := func() error {
-		select {
-		case batches <- batch:
-			batch, size = make([]traces.Event, 0, batchEvents), 0
-			return ctx.Err()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	for event, err := range events {
-		if err != nil {
-			return err
-		}
-		if event.ID = last.ID + 1; event.Time.Before(last.Time) {
-			event.Time = last.Time
-		}
-		last, batch, size = event, append(batch, event), size+len(event.Data)
-		if len(batch) == batchEvents || size >= batchBytes {
-			if err := send(); err != nil {
-				return err
-			}
-		}
-	}
-	return send()
-}
-
-func (o ImportOptions) storeBatches(ctx context.Context, w *traces.Writer, batches <-chan []traces.Event) error {
-	indexer, err := playback.NewIndexer(ctx, nil, tracefile.CacheOf(w))
-	if err != nil {
-		return err
-	}
-	done, progress := int64(0), o.task("writing")
-	for batch := range batches {
-		if err := w.Write(batch...); err != nil {
-			return err
-		}
-		for i := 0; i < len(batch) && !o.NoCheckpoints; i++ {
-			if err := indexer.Add(batch[i]); err != nil {
-				return err
-			}
-		}
-		if done += int64(len(batch)); progress != nil {
-			progress(done, 0)
-		}
-	}
-	if err := w.Flush(); err != nil {
-		return err
-	}
-	return indexer.Close()
 }

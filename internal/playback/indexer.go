@@ -105,9 +105,6 @@ func (x *Indexer) checkpoint() error {
 	if err != nil {
 		return err
 	}
-	if err := x.cache.Put(checkpointBlob, p.Event, blob); err != nil {
-		return err
-	}
 	x.survey.Checkpoints = append(x.survey.Checkpoints, checkpoint{p.at, p.Refusals})
 	// A network never forgets a list of actions, but one that is restored knows only those in use.
 	if p.Network.Programs() > 2*x.interval {
@@ -115,7 +112,11 @@ func (x *Indexer) checkpoint() error {
 			return err
 		}
 	}
-	return x.storeSurvey()
+	// Readers pass over a checkpoint that the survey lists and the cache lacks.
+	if err := x.storeSurvey(); err != nil {
+		return err
+	}
+	return x.cache.Put(checkpointBlob, p.Event, blob)
 }
 
 func (x *Indexer) storeSurvey() error {
