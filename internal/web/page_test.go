@@ -164,6 +164,27 @@ func TestFollowsRecording(t *testing.T) {
 	b.see("#failure", "MED does not answer")
 }
 
+func TestSnapshotHasNoTimes(t *testing.T) {
+	path := writeTrace(t, append(pair("s1", "s2", "h1"), dump(0, "s1", 3, "ip,actions=output:2", "tcp,actions=output:3"))...)
+	b := newTab(t)
+	for url, finding := range map[string]string{serve(t, path).URL + "/": "#panel-finding", reportOf(t, path): "#finding-1"} {
+		if b.visit(url); finding == "#panel-finding" {
+			b.click(".finding", "Ambiguous")
+			b.want("#transport[hidden]", 1)
+		}
+		b.see(finding, "To blame")
+		if text := b.text(finding + ", .finding"); strings.Contains(text, "not over") {
+			t.Errorf("a snapshot's finding has a span: %s", text)
+		}
+	}
+}
+
+func TestUnknownRulesAreNotCalledFreeOfRaces(t *testing.T) {
+	b := newTab(t)
+	b.visit(serve(t, writeTrace(t, append(pair("s1", "s2", "h1"), event(4, "s1", traces.Gap, payload.Gap{Reason: "lost"}))...)).URL)
+	b.see("#findings section + section[data-state=done]", "could not be searched")
+}
+
 func reportOf(t *testing.T, path string) string {
 	source := open(t, path)
 	var page bytes.Buffer

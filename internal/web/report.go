@@ -42,6 +42,8 @@ type reportData struct {
 	// Unknowns counts the sections that give no verdict.
 	Unknowns int
 	Notes    []string
+	// Timed says that findings begin and end: the source is no snapshot, or a change was applied.
+	Timed bool
 }
 
 type bar struct{ X, Y, Height float64 }
@@ -96,6 +98,7 @@ func WriteReport(ctx context.Context, w io.Writer, source *ops.Source, witnesses
 			data.Unknowns++
 		}
 	}
+	data.Timed = data.End.After(data.Start) || slices.ContainsFunc(report.Findings, func(f debugger.Finding) bool { return f.Cause.Line > 0 })
 	if data.End.After(data.Start) {
 		data.chart(viewer.Timeline.Density(data.Start, data.End, chartParts))
 	}

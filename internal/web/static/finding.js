@@ -3,7 +3,7 @@
 import { byId, empty, faint, fill, html, isStale, link, notice, ruleCode } from "./dom.js";
 import { eventLink, pathLine } from "./packet.js";
 import { raceOrders } from "./race.js";
-import { allFindings, change, currentFinding, go, showFinding, showNode, state, subscribe } from "./store.js";
+import { allFindings, change, currentFinding, go, isSnapshot, showFinding, showNode, state, subscribe } from "./store.js";
 import { counted, lookOfFinding, some, spanText } from "./words.js";
 
 /** @import { Finding } from "./types.js" */
@@ -27,7 +27,12 @@ function cause({ cause: { event, node, xid, text, replaced }, folded }) {
       "div",
       { class: "pair", id: "cause" },
       replaced && html("figure", { class: "plain" }, html("figcaption", {}, "Before"), ruleCode(replaced, text)),
-      html("figure", { class: "guilty bad" }, html("figcaption", {}, "The change"), ruleCode(text, replaced)),
+      html(
+        "figure",
+        { class: "guilty bad" },
+        html("figcaption", {}, isSnapshot() ? "To blame" : "The change"),
+        ruleCode(text, replaced),
+      ),
     ),
   ];
 }
@@ -48,7 +53,11 @@ function witness(finding) {
       "p",
       { class: "row" },
       paths && html("button", { type: "button", click: () => change({ tab: "packet" }) }, "Each hop’s rules"),
-      html("button", { type: "button", click: () => showFinding(finding) }, "Back to its start"),
+      html(
+        "button",
+        { type: "button", click: () => showFinding(finding) },
+        isSnapshot() ? "Draw its path" : "Go to when it began",
+      ),
     ),
   ];
 }
@@ -85,7 +94,7 @@ function explain(finding) {
   const count = finding.destination_count;
   return [
     html("h2", {}, html("span", { class: `kind ${tone}` }, title), ` at ${some(finding.nodes, 8)}`),
-    html("p", { class: "faint" }, spanText(finding)),
+    !isSnapshot() && html("p", { class: "faint" }, spanText(finding)),
     notice(tone, finding.reason),
     ...(finding.concurrent?.length ? raceOrders(finding) : cause(finding)),
     ...witness(finding),
@@ -101,6 +110,7 @@ function invitation() {
     return empty(checking ? "The check has not reached this finding yet…" : "This source has no such finding.");
   if (allFindings().length === 0)
     return empty("Findings are explained here. Meanwhile, trace a packet or look at a node’s tables.");
+  if (isSnapshot()) return empty("Choose a finding from the list. The packet’s path is drawn, and the rule to blame shows here.");
   return empty(
     "Choose a finding from the list. Time jumps there, the packet’s path is drawn, and the change to blame shows here.",
   );

@@ -1,7 +1,7 @@
 // The list of findings and races.
 
 import { byId, empty, faint, fill, html, isStale, noteList, notice } from "./dom.js";
-import { showFinding, state, subscribe } from "./store.js";
+import { isSnapshot, showFinding, state, subscribe } from "./store.js";
 import { counted, lookOfFinding, number, some, spanText } from "./words.js";
 
 /** @import { Finding, Verdict } from "./types.js" */
@@ -18,7 +18,7 @@ function item(finding) {
     "button",
     { type: "button", class: `finding ${tone}`, "aria-current": current, click: () => showFinding(finding) },
     html("span", {}, html("span", { class: "kind" }, title), ` at ${some(finding.nodes, 4)}`),
-    faint(spanText(finding)),
+    !isSnapshot() && faint(spanText(finding)),
     finding.destination_count > 0 && faint("to ", html("code", {}, some(finding.destinations, 2, finding.destination_count))),
   );
 }
@@ -44,7 +44,7 @@ function renderSection(section, verdict, heading, working, none) {
   section.dataset.state = verdict.state;
   // The buttons stay while only the progress changes, or a click on one could be lost.
   const items = section.querySelector("div") ?? html("div");
-  if (isStale(items, [verdict.findings, state.view.finding])) fill(items, verdict.findings.map(item));
+  if (isStale(items, [verdict.findings, state.view.finding, isSnapshot()])) fill(items, verdict.findings.map(item));
   if (!items.isConnected) section.append(html("h2"), items, html("div"));
   fill(section.children[0], heading, count > 0 && faint(` ${number(count)}`));
   fill(
@@ -58,7 +58,12 @@ subscribe(() => {
   const outline = state.outline;
   if (!outline) return;
   const clean = outline.last ? "✓ No loop, blackhole or ambiguous rule." : "There is nothing to check.";
-  const noRace = outline.live ? "None so far." : "No other order of the messages would have been worse.";
+  const blind = outline.findings.findings.some(({ kind }) => kind === "unknown");
+  const noRace = blind
+    ? "None found, but what is unknown above could not be searched."
+    : outline.live
+      ? "None so far."
+      : "No other order of the messages would have been worse.";
   renderSection(findings, outline.findings, "Findings", "Checking every packet in every state…", clean);
   renderSection(races, outline.races, "Races", "Trying other orders of the messages…", noRace);
   races.hidden = outline.start === outline.end;

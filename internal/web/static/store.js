@@ -151,6 +151,9 @@ export function step(unit, count) {
   change({ order: "" });
 }
 
+/** Reports whether the source has just one moment, so that nothing in it began, ended or changed. */
+export const isSnapshot = () => state.outline?.start === state.outline?.end && !state.outline?.live;
+
 export const allFindings = () => [...(state.outline?.findings.findings ?? []), ...(state.outline?.races.findings ?? [])];
 
 export const currentFinding = () => allFindings().find((finding) => finding.key === state.view.finding);

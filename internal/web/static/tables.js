@@ -35,7 +35,7 @@ function rowItem({ text, event, uncertain, mark }) {
   return html(
     "li",
     { class: mark ? "rule marked" : "rule" },
-    html("span", {}, mark && label(mark), html("code", {}, text), uncertain && faint(` may be gone: ${uncertain}`)),
+    html("span", {}, mark && label(mark), ruleCode(text), uncertain && faint(` may be gone: ${uncertain}`)),
     eventLink(event),
   );
 }

@@ -1,7 +1,7 @@
 // The controls above the timeline: the steps, the time, and the last event.
 
 import { byId, faint, fill, html, isStale, onClick } from "./dom.js";
-import { go, state, step, subscribe } from "./store.js";
+import { go, isSnapshot, state, step, subscribe } from "./store.js";
 import { clock } from "./words.js";
 
 const timeField = byId("time", HTMLInputElement);
@@ -22,6 +22,7 @@ byId("time-form", HTMLFormElement).addEventListener("submit", (event) => {
 });
 
 subscribe(() => {
+  byId("transport", HTMLElement).hidden = Boolean(state.outline) && isSnapshot();
   if (!state.moment) return;
   const { time, event } = state.moment;
   if (document.activeElement !== timeField) timeField.value = event ? clock(time, 6) : "";
