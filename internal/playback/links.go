@@ -202,6 +202,7 @@ func (s *survey) wire(given network.Topology) (*wiring, error) {
 		}
 	}
 	w.addSightedLinks(r)
+	w.yieldToSwitches(r)
 	rivals := map[network.Endpoint][]*tenure{}
 	for link, t := range w.links {
 		rivals[link[0]], rivals[link[1]] = append(rivals[link[0]], t), append(rivals[link[1]], t)

@@ -203,6 +203,28 @@ func TestLinksAndHosts(t *testing.T) {
 	}
 }
 
+func TestVethBelongsToTheSwitchThatTakesIt(t *testing.T) {
+	s := newScript()
+	wire := func(links string) {
+		s.on("").add(traces.Wiring, []byte(`{"links": `+links+`}`))
+		s.now += time.Millisecond
+	}
+	var interfaces []routing.Link
+	for _, name := range []string{"own", "gw", "left", "right", "late", "spare"} {
+		interfaces = append(interfaces, routing.Link{Name: name})
+	}
+	s.on("r").json(traces.RouterDump, routing.Dump{Links: interfaces})
+	wire(`[["r:own", "r:gw"], ["r:left", "r:right"], ["r:late", "r:spare"]]`)
+	s.on("s1").json(traces.SwitchDump, payload.SwitchDump{Ports: []flow.Port{{Number: 1, Name: "gw"}, {Number: 2, Name: "left"}, {Number: 3, Name: "late"}}})
+	s.on("s2").json(traces.SwitchDump, payload.SwitchDump{Ports: []flow.Port{{Number: 1, Name: "right"}}})
+	wire(`[["r:own", "s1:1"], ["s1:2", "s2:1"]]`)
+	s.now += time.Minute
+	wire(`[["r:spare", "s1:3"]]`) // until now, that one was the router's
+	if got := fmt.Sprint(s.open(t).Topology().Links); got != "[[r:late r:spare] [r:own s1:1] [r:spare s1:3] [s1:2 s2:1]]" {
+		t.Errorf("the links are %s", got)
+	}
+}
+
 func TestFollowingTakesBackALateRefusal(t *testing.T) {
 	s := newScript("s1")
 	s.send("flow add priority=1,actions=drop")

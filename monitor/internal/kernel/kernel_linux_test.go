@@ -15,6 +15,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
 	"github.com/med/med/internal/iproute"
 	"github.com/med/med/internal/netns/netnstest"
 	"github.com/med/med/internal/playback"
@@ -398,6 +401,23 @@ func TestDumpsAreConsistentDuringChanges(t *testing.T) {
 	r.catchesUp(ns)
 }
 
+func TestCarrierCountsBeforeTheOperationalStateFollows(t *testing.T) {
+	for _, c := range []struct {
+		flags uint32
+		state netlink.LinkOperState
+		dead  bool
+	}{
+		{unix.IFF_LOWER_UP, netlink.OperLowerLayerDown, false},
+		{unix.IFF_RUNNING, netlink.OperUp, true},
+		{unix.IFF_LOWER_UP, netlink.OperDormant, true},
+	} {
+		veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{RawFlags: unix.IFF_UP | c.flags, OperState: c.state}}
+		if got := describeLink(veth).NoCarrier; got != c.dead {
+			t.Errorf("with flags %#x in state %v, NoCarrier is %v", c.flags, c.state, got)
+		}
+	}
+}
+
 func TestWiringTellsNamespacesApart(t *testing.T) {
 	t.Parallel()
 	var (
@@ -411,6 +431,9 @@ func TestWiringTellsNamespacesApart(t *testing.T) {
 	// Both pairs have the same interface indexes.
 	spaces[0].Link("eth0", spaces[1], "eth0")
 	spaces[2].Link("eth0", spaces[3], "eth0")
+	// A switch's port is not the router's.
+	spaces[0].Link("taken", spaces[3], "vm")
+	spaces[0].IP("link add ovs-system type bridge", "link set taken master ovs-system")
 	r := record(t, routers...)
 	spaces[1].Link("late", spaces[2], "late")
 	eventually(t, func() string {

@@ -104,7 +104,7 @@ func describeLink(device netlink.Link) link {
 	a := device.Attrs()
 	l := link{master: a.MasterIndex, parent: a.ParentIndex, namespace: a.NetNsID, Link: routing.Link{
 		Name: a.Name, Index: a.Index, Kind: device.Type(), MAC: ethernet(a.HardwareAddr), MTU: a.MTU,
-		Down: a.RawFlags&unix.IFF_UP == 0, NoCarrier: a.RawFlags&(unix.IFF_UP|unix.IFF_RUNNING) == unix.IFF_UP,
+		Down: a.RawFlags&unix.IFF_UP == 0, NoCarrier: a.RawFlags&unix.IFF_UP != 0 && !hasCarrier(a),
 	}}
 	switch device := device.(type) {
 	case *netlink.Device:
@@ -124,6 +124,12 @@ func describeLink(device netlink.Link) link {
 		l.Backup = member.State == netlink.BondStateBackup
 	}
 	return l
+}
+
+// hasCarrier does not go by IFF_RUNNING, which the kernel updates up to a second late: a link that
+// came up just before a dump would seem dead.
+func hasCarrier(a *netlink.LinkAttrs) bool {
+	return a.RawFlags&unix.IFF_LOWER_UP != 0 && a.OperState != netlink.OperDormant && a.OperState != netlink.OperTesting
 }
 
 func ethernet(mac net.HardwareAddr) string {

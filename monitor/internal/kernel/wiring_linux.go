@@ -9,11 +9,14 @@ import (
 	"github.com/med/med/traces"
 )
 
+// datapath is the master of each interface that Open vSwitch's kernel module has taken from the router.
+const datapath = "ovs-system"
+
 // publishPorts tells the other sources of the router's links, and looks for what they lead to.
 func (s *session) publishPorts() {
 	var ports []live.Port
 	for _, l := range s.tables.allLinks() {
-		if l.Kind != "loopback" {
+		if l.Kind != "loopback" && l.Master != datapath {
 			ports = append(ports, live.Port{
 				Node: s.Node, ID: l.Name, Interface: l.Name, Index: l.Index, Namespace: s.Namespace, PeerIndex: l.PeerIndex,
 			})
@@ -105,7 +108,7 @@ func (w *wiring) find(index, namespace int) (found live.Port, ok bool) {
 
 func (w *wiring) peerOf(l link) (live.Port, bool) {
 	if l.Kind == "veth" {
-		if own, _ := w.find(l.Index, thisNamespace); own.OfSwitch() {
+		if own, _ := w.find(l.Index, thisNamespace); own.OfSwitch() || w.tables.linkName(l.master) == datapath {
 			return live.Port{}, false
 		}
 		return w.find(l.parent, l.namespace)
