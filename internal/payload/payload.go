@@ -21,6 +21,9 @@ type Connect struct {
 	MidStream bool `json:"mid_stream,omitempty"`
 	// Observer marks MED's own connection. It is no controller, and its end changes nothing.
 	Observer bool `json:"observer,omitempty"`
+	// Visit says that the other end dialled the switch and later hung up, as ovs-ofctl does. The switch
+	// does not take that for the loss of its controller.
+	Visit bool `json:"visit,omitempty"`
 	// TableIDs says that the connection had already agreed to name tables in OpenFlow 1.0 flow-mods.
 	TableIDs bool `json:"table_ids,omitempty"`
 }

@@ -47,6 +47,16 @@ func (m *nodeMemory) timesOut() bool {
 	return m.Controlled
 }
 
+// attended reports whether a switch has a connection that is more than a visit.
+func (m *nodeMemory) attended() bool {
+	for _, c := range m.Connections {
+		if !c.Info.Visit {
+			return true
+		}
+	}
+	return false
+}
+
 // arrive makes a node present. Only a switch that is seen from its handshake is taken to be empty.
 func (p *Player) arrive(n *model.Node, e *traces.Event) {
 	unknown := ""
@@ -69,7 +79,11 @@ func (p *Player) doubtGroups(n *model.Node) {
 func (p *Player) connect(n *model.Node, e *traces.Event) error {
 	info, err := Payload[payload.Connect](e)
 	p.step.Cause = Connected
-	*p.connection(n, e.Conn) = connection{Info: info}
+	m := p.Nodes[n.Index]
+	orphaned := m.Orphaned
+	if *p.connection(n, e.Conn) = (connection{Info: info}); info.Visit {
+		m.Orphaned = orphaned
+	}
 	return err
 }
 
@@ -78,7 +92,7 @@ func (p *Player) disconnect(n *model.Node, e *traces.Event) {
 	m := p.Nodes[n.Index]
 	c := m.Connections[e.Conn]
 	delete(m.Connections, e.Conn)
-	if c != nil && !c.Info.Observer && len(m.Connections) == 0 {
+	if c != nil && !c.Info.Observer && !c.Info.Visit && !m.attended() {
 		m.Orphaned = p.step.Origin
 		p.startOrphanTimer(n)
 	}

@@ -21,7 +21,8 @@ func (p *Player) message(n *model.Node, e *traces.Event) {
 	kind := openflow.TypeOf(e.Data)
 	// A hello offers a version; the other messages have the one that was agreed on.
 	if old := message.Version < openflow.V13; old != n.Status.MissToController && !c.Info.Observer && err == nil &&
-		(kind == openflow.TypeFeaturesReply || kind == openflow.TypeFlowMod || kind == openflow.TypePacketIn) {
+		(kind == openflow.TypeFeaturesReply || kind == openflow.TypeFlowMod || kind == openflow.TypePacketIn) &&
+		(!c.Info.Visit || !p.Nodes[n.Index].attended()) {
 		p.setStatus(n, func(s *model.Status) { s.MissToController = old })
 	}
 	if e.Kind == traces.FromSwitch {

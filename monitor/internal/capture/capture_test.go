@@ -224,6 +224,16 @@ func TestSwitchThatListens(t *testing.T) {
 	wantEqual(t, r.nodes(), []string{"192.0.2.1"})
 }
 
+func TestVisitIsAClientThatDialsAndHangsUp(t *testing.T) {
+	hello := ct.Message(t, 1, &openflow.Hello{})
+	for controller := range 2 {
+		var w ct.Wire
+		w.Conn("192.0.2.100:40000", "192.0.2.1:6653").Open().Send(0, hello).Send(1, hello).Send(controller, ct.FlowMod(t, 1)).Close()
+		connect := string(readSegments(t, w.Segments).events[0].Data)
+		wantEqual(t, strings.Contains(connect, `"visit":true`), controller == 0)
+	}
+}
+
 func TestLosses(t *testing.T) {
 	barrier, mod := ct.Message(t, 5, &openflow.BarrierRequest{}), ct.FlowMod(t, 1)
 	out := packetOut(t, flow.PortController, 1)

@@ -120,7 +120,7 @@ func (r *reading) begin(ch *channel) *conversation {
 	}
 	r.emitJSON(ch, traces.Connect, payload.Connect{
 		Switch: ch.switchEnd().String(), Controller: ch.controllerEnd().String(),
-		DatapathID: ch.node.datapath, MidStream: !ch.handshake,
+		DatapathID: ch.node.datapath, MidStream: !ch.handshake, Visit: ch.visit,
 	})
 	if !ch.handshake {
 		c.sides[0].opening, c.sides[1].opening = true, true

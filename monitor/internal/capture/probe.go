@@ -233,6 +233,7 @@ func (p *probe) conclude() *channel {
 	}
 	c := p.channel
 	c.switchSide = p.findSwitch()
+	c.visit = p.listener == c.switchSide && c.closed && c.closer != c.switchSide
 	if p.messages > 0 {
 		c.version = openflow.Version(slices.Index(p.versions[:], slices.Max(p.versions[:])))
 	}

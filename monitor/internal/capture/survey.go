@@ -40,6 +40,7 @@ type channel struct {
 	closed      bool
 	closer      side
 	reset       bool // not closed in good order
+	visit       bool // the switch listened, and the other end closed
 
 	switchSide side
 	version    openflow.Version
