@@ -141,6 +141,7 @@ const (
 	NoFirewall
 	BridgeFloods
 	NeighbourUnknown
+	NextHopIsPeer
 	HashUnknown
 )
 
@@ -164,6 +165,7 @@ func (a Assumed) String() string {
 		NoFirewall:       "routers' firewall, NAT and reverse-path filters are not modelled",
 		BridgeFloods:     "a Linux bridge is taken to have learnt nothing",
 		NeighbourUnknown: "a next hop's MAC address is unknown and is taken to be 00:00:00:00:00:00",
+		NextHopIsPeer:    "a gateway that no dump shows an owner of is taken to be the link's peer",
 		HashUnknown:      "the hash that picks among paths is not known, so each is a possible choice",
 	}[a]
 }

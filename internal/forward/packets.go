@@ -84,7 +84,7 @@ func (e *Engine) Witness(set bdd.Set, entry Entry) flow.Header {
 	// The first address of a prefix names it well, but no host has it.
 	prefer(sets.Not(sets.And(setOf(sets, flow.EthType, flow.EthIPv4, whole), setOf(sets, flow.IPDst, 0, 0xff))))
 
-	header := headerOf(sets.Least(set))
+	header := HeaderOf(sets.Least(set))
 	if header.Get(flow.CTNextState).Lo == flow.CTTracked|flow.CTNew {
 		header.Set(flow.CTNextState, flow.Value{})
 	}
@@ -94,7 +94,8 @@ func (e *Engine) Witness(set bdd.Set, entry Entry) flow.Header {
 	return header
 }
 
-func headerOf(ones []bdd.Var) (header flow.Header) {
+// HeaderOf returns the header in which just these variables are set.
+func HeaderOf(ones []bdd.Var) (header flow.Header) {
 	for _, v := range ones {
 		if v < FirstWorld {
 			header[v/64] |= 1 << (63 - v%64)

@@ -45,6 +45,9 @@ func (r *run) toNextHop(t *thread, hop routing.Hop, port uint32) {
 	})
 	switch {
 	case len(candidates) > 0:
+		if !hop.Onlink && !hop.Via.IsLinkLocalUnicast() {
+			r.assume(node, NextHopIsPeer, hop.Via.String())
+		}
 		r.choose(t, len(candidates), func(i int) string { return "the next hop is " + candidates[i].Node.Name }, func(t *thread, i int) {
 			r.cross(t, port, candidates[i])
 		})

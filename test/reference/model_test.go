@@ -134,6 +134,9 @@ var examples = map[string]example{
 	"A tunnel to an unknown machine": tunnelled("gre", "flow", "192.0.2.99", "a:9", "192.0.2.99 is not a machine of this source"),
 	"Firewalls":                      onRouter("default dev eth1", nil, "a:eth1", "firewall"),
 	"Linux bridges":                  onRouter("default dev br0", links("eth0", "eth1;master br0", "eth2;master br0", "br0;;bridge forward_delay 1500"), "a:eth1 a:eth2", "Linux bridge"),
+	"A gateway with no known owner": onRouter("default via 10.2.0.1 dev eth1", files{
+		"b.routes": "default dev eth1", "topology.yaml": `links: [["a:eth1", "b:eth0"]]`,
+	}, "b:eth1", "the link's peer (10.2.0.1)"),
 
 	"Other actions":               onSwitch("actions=encap(nsh),2", "", "unknown", "encap"),
 	"Other fields":                onSwitch("tun_metadata9=1 actions=2", "", "unknown", "tun_metadata9"),
