@@ -158,7 +158,10 @@ func originOf(object any) model.Origin {
 }
 
 func describeChange(change model.Change) string {
+	port, _ := change.Old.(*model.Port)
 	switch rule, _ := change.New.(*model.Rule); {
+	case change.New == nil && port != nil:
+		return fmt.Sprintf("port %s was deleted", change.Node.PortID(port.Number))
 	case change.New == nil && change.Old == nil:
 		return "nothing changed"
 	case change.New == nil:

@@ -99,10 +99,17 @@ func newChange(from *replay.State, file textfile.File, steps []change.Step) (*Ch
 		}
 	}
 	c.passOnCarrier()
+	vetted := map[gateway]bool{}
 	for _, m := range c.lines {
 		var err error
 		if m.Changes, err = m.Apply(c.net); err != nil {
 			return nil, file.Errorf(m.Line, "%s would refuse %q: %w", m.Node.Name, m.Written, err)
+		}
+		for _, g := range gatewaysOf(m) {
+			if !vetted[g] && g.stray() {
+				c.warnings = append(c.warnings, file.Errorf(m.Line, "no route of %s puts the gateway %s on %s, so the kernel may refuse this", m.Node.Name, g.via, g.link).Error())
+			}
+			vetted[g] = true
 		}
 		if len(m.Changes) == 0 && len(m.Updates) > 0 && m.Node.WhyUnknown() == "" {
 			c.warnings = append(c.warnings, file.Errorf(m.Line, "it changes nothing, as %s holds nothing that it selects", m.Node.Name).Error())

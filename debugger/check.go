@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/med/med/internal/model"
 	"github.com/med/med/internal/playback"
 	"github.com/med/med/replay"
 )
@@ -82,6 +84,11 @@ type checkRun struct {
 	options   Options
 	// take, if not nil, is given each step in place of observeStep.
 	take func(*playback.Step) error
+	// awaited says since when each switch that was met mid-stream has waited for its first dump.
+	awaited map[*model.Node]time.Time
+	// late holds those that waited for long within the span, and lastDump is when the last wait ended.
+	late     []*model.Node
+	lastDump time.Time
 }
 
 func beginCheck(ctx context.Context, recording *replay.Recording, options Options) (*checkRun, error) {
@@ -102,6 +109,7 @@ func beginCheck(ctx context.Context, recording *replay.Recording, options Option
 	}
 	player := source.Begin()
 	run := &checkRun{checker: newChecker(player.Network, options.Only, obligations), recording: source, player: player, options: options}
+	run.awaited = map[*model.Node]time.Time{}
 	if options.Since != (replay.Moment{}) {
 		since, err := source.Resolve(playback.Moment(options.Since))
 		if err != nil {
@@ -135,7 +143,20 @@ func (r *checkRun) observeStep(ctx context.Context, step *playback.Step) error {
 	if len(step.Changes) == 0 {
 		return nil
 	}
+	if node := step.Node; node != nil && node.KnownFrom != 0 && !r.known[node] {
+		r.await(node, step.Moment)
+	}
 	return r.observe(ctx, stepTrigger(step))
+}
+
+// await keeps account of the time that goes unchecked before a node's rules are first known.
+func (r *checkRun) await(node *model.Node, now playback.Moment) {
+	since, waiting := r.awaited[node]
+	if !waiting {
+		r.awaited[node] = now.Time
+	} else if node.WhyUnknown() == "" && now.Time.Sub(since) >= burst && (r.keeps == nil || r.keeps(now)) {
+		r.late, r.lastDump = append(r.late, node), now.Time
+	}
 }
 
 func (r *checkRun) finish(ctx context.Context) (Report, error) {
@@ -143,6 +164,10 @@ func (r *checkRun) finish(ctx context.Context) (Report, error) {
 		return Report{}, err
 	}
 	report := r.report(slices.Concat(r.closed, r.open), r.recording.Start)
+	if r.late != nil {
+		report.Notes = append(report.Notes, fmt.Sprintf("not checked at %s: the source starts in mid-stream, and the time before a first whole dump is left out; the last came at %s",
+			brief(namesOf(r.late)), r.lastDump.UTC().Format(time.RFC3339Nano)))
+	}
 	report.Notes = append(report.Notes, r.recording.Notes()...)
 	return report, nil
 }

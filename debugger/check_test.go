@@ -2,6 +2,7 @@ package debugger
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/openflow"
+	"github.com/med/med/internal/payload"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
 	"github.com/med/med/traces"
@@ -126,7 +128,7 @@ func TestDeletedEdgePortRetiresItsDestination(t *testing.T) {
 	d.play("s1 add ip,nw_dst=192.0.2.2,actions=3")
 	d.port("s2", openflow.PortDeleted, flow.Port{Number: 1})
 	d.play("s2 delete ip,nw_dst=192.0.2.2")
-	if report := d.report(); len(report.Findings) > 0 || !strings.Contains(report.Notes[0], "192.0.2.2/32 has no destination") {
+	if report := d.report(); len(report.Findings) > 0 || !strings.Contains(report.Notes[0], "192.0.2.2/32 has no destination any more (s2: port 1 was deleted)") {
 		t.Errorf("got %+v", report)
 	}
 }
@@ -180,6 +182,73 @@ func TestSetsThatExplodeAreUnknown(t *testing.T) {
 	}
 	d.play("s1 commit\ns1 reply")
 	if f := d.only(KindUnknown); !strings.Contains(f.Reason, "too complex") {
+		t.Errorf("got %+v", f)
+	}
+}
+
+// connection adds a connect or a disconnect event.
+func (d *dialogue) connection(node string, conn uint32, kind traces.Kind, info payload.Connect) {
+	data, err := json.Marshal(info)
+	d.check(err)
+	d.now = d.now.Add(time.Millisecond)
+	d.events = append(d.events, traces.Event{ID: uint64(len(d.events) + 1), Time: d.now, Node: node, Conn: conn, Kind: kind, Data: data})
+}
+
+func TestOnlyTheLossOfAControllerPutsRulesInDoubt(t *testing.T) {
+	play := func(conn uint32, visit bool) *dialogue {
+		d := ring(t)
+		d.connection("s1", conn, traces.Connect, payload.Connect{Visit: visit})
+		d.play("s1 add ip,nw_dst=192.0.2.2,actions=3")
+		d.connection("s1", 1, traces.Disconnect, payload.Connect{})
+		d.now = d.now.Add(time.Minute)
+		d.play("s2 echo")
+		return d
+	}
+	if findings := play(1, true).report().Findings; len(findings) > 0 {
+		t.Errorf("a visit ended, and got %+v", findings)
+	}
+	play(1, false).only(KindUnknown)
+	play(2, true).only(KindUnknown) // a visit is no stand-in for the controller
+}
+
+func TestControllerThatStopsIsOneUnknown(t *testing.T) {
+	d := ring(t)
+	d.play("s1 add ip,nw_dst=192.0.2.2,actions=3\ns3 add ip,nw_dst=192.0.2.2,actions=2")
+	for _, node := range []string{"s1", "s3"} {
+		d.connection(node, 1, traces.Disconnect, payload.Connect{})
+	}
+	d.now = d.now.Add(time.Minute)
+	d.play("s2 echo")
+	if f := d.only(KindUnknown); !slices.Equal(f.Nodes, []string{"s1", "s3"}) {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestLoopEndsAlthoughItsPacketsMayBeLost(t *testing.T) {
+	d := ring(t)
+	d.play("s1 add idle_timeout=1,ip,nw_dst=192.0.2.2,actions=3\ns3 add ip,nw_dst=192.0.2.2,actions=3")
+	d.play("s2 add priority=40000,hard_timeout=9,udp,nw_src=198.51.100.0/24,tp_dst=53,nw_dst=192.0.2.2,actions=3")
+	d.pass(time.Minute)
+	f := d.report().Findings[0]
+	if f.Kind != KindLoop || f.Until == nil || f.Until.Sub(f.From) != 9*time.Second || f.Match != "udp,nw_src=198.51.100.0/24,tp_dst=53" {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestTimeBeforeAFirstDumpIsNotedAsUnchecked(t *testing.T) {
+	d := newDialogue(t)
+	d.connection("s1", 1, traces.Connect, payload.Connect{MidStream: true})
+	d.play("s1 add ip,actions=2\nwait\ns1 delete")
+	if notes := d.report().Notes; !slices.ContainsFunc(notes, func(n string) bool { return strings.Contains(n, "at s1: the source starts in mid-stream") }) {
+		t.Errorf("got %q", notes)
+	}
+}
+
+func TestRerouteOverUnknownLinksIsOnlyUnknown(t *testing.T) {
+	d := ring(t)
+	d.topology = network.Topology{Hosts: []network.Host{{Name: "h2", At: network.Endpoint{Node: "s2", Port: "1"}, IP: netip.MustParsePrefix("192.0.2.2/24")}}}
+	d.play("s1 add ip,nw_dst=192.0.2.2,actions=3\nwait\ns1 add ip,nw_dst=192.0.2.2,actions=2")
+	if f := d.only(KindUnknown); !strings.Contains(f.Reason, "--topology") {
 		t.Errorf("got %+v", f)
 	}
 }

@@ -38,6 +38,8 @@ type RuleChange struct {
 // A FateChange is some packets that met one fate and now meet another.
 type FateChange struct {
 	Destinations []netip.Prefix `json:"destinations"`
+	// Match is as in a [Finding].
+	Match string `json:"match,omitempty"`
 	// From names the hosts, or else the ports, where they enter.
 	From []string `json:"from"`
 	// Before and After are the witness's fate in words.
@@ -96,9 +98,15 @@ func diffNetworks(ctx context.Context, before, after *model.Network) (Difference
 				}
 			}
 		}
+		var minor []FateChange
 		for _, group := range slices.SortedFunc(maps.Values(d.groups), func(a, b *fateGroup) int { return a.order - b.order }) {
-			result.Packets = append(result.Packets, d.describe(group))
+			if change, matters := d.describe(group); matters {
+				result.Packets = append(result.Packets, change)
+			} else {
+				minor = append(minor, change)
+			}
 		}
+		result.Packets = append(result.Packets, minor...)
 	})
 	if err != nil {
 		d.unknown["the packets' fates were not compared: "+err.Error()] = true
@@ -185,9 +193,12 @@ func classify(sets *bdd.Space, fates [2]forward.Fates, set bdd.Set) (key string,
 	return strings.Join(names, "\x00"), set
 }
 
-func (d *differ) describe(group *fateGroup) FateChange {
+// describe also reports whether the packets are delivered or loop on either side. Others merely end
+// unseen in another way.
+func (d *differ) describe(group *fateGroup) (change FateChange, matters bool) {
 	engine, entries := d.engines[1], group.packets.entries()
-	change := FateChange{Destinations: forward.Destinations(engine.Sets, group.packets.headers(engine.Sets))}
+	headers := group.packets.headers(engine.Sets)
+	change = FateChange{Destinations: forward.Destinations(engine.Sets, headers), Match: sharedMatch(engine.Sets, headers)}
 	for _, entry := range entries {
 		name := entry.String()
 		if hosts := engine.HostsAt(entry); len(hosts) > 0 {
@@ -209,7 +220,9 @@ func (d *differ) describe(group *fateGroup) FateChange {
 		change.Before, change.After = describeFates(before, true), describeFates(after, true)
 	}
 	change.Rule = turningRule(before, after)
-	return change
+	return change, slices.ContainsFunc(slices.Concat(before, after), func(path forward.Path) bool {
+		return path.Outcome() == forward.Delivered || path.Outcome() == forward.Loop
+	})
 }
 
 func describeFates(paths []forward.Path, headers bool) string {

@@ -81,7 +81,7 @@ func (s site) shownBy(path *forward.Path) bool {
 	case KindAmbiguous:
 		return len(tiedRules(path, s)) > 0
 	case KindPolicy:
-		return path.Outcome() == forward.Delivered == (s.why != forward.NoRoute)
+		return s.policy.brokenBy(path)
 	}
 	at := endSite(s.kind, path.Last().Node, path.End)
 	at.doubted = s.doubted

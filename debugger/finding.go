@@ -50,6 +50,8 @@ type Finding struct {
 	Nodes []string `json:"nodes"`
 	// Destinations are those of every IP packet that was affected, merged.
 	Destinations []netip.Prefix `json:"destinations"`
+	// Match, if not empty, is what else the affected packets all have in common, such as "udp,tp_dst=53".
+	Match string `json:"match,omitempty"`
 	// Reason says in words what happens to the witness.
 	Reason string `json:"reason"`
 	// Rules are those that bring it about, for the witness.

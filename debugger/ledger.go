@@ -56,7 +56,7 @@ type finding struct {
 // is new. It leaves alone the findings whose site covers rejects.
 func (c *checker) reconcile(t trigger, reviewed bdd.Set, found *assessment, covers func(site) bool) {
 	sets := c.engine.Sets
-	symptoms := found.sorted()
+	symptoms := slices.DeleteFunc(found.sorted(), func(s *symptom) bool { return hingesOnLinks(c.net, s.site) })
 	var touched []*finding
 	for _, f := range c.open {
 		if covers(f.sites[0]) && sets.Meets(f.headers, reviewed) {
@@ -119,7 +119,8 @@ func (c *checker) shrink(t trigger, f *finding, reviewed bdd.Set, symptoms []*sy
 	sets, still := c.engine.Sets, traffic{}
 	for _, s := range symptoms {
 		claimed := f.claims(s.site)
-		if !claimed && (s.fixed() && s.kind != KindUnknown || f.sites[0].fixed() || s.kind == KindBlackhole) {
+		if !claimed && (s.fixed() && s.kind != KindUnknown || f.sites[0].fixed() || s.kind == KindBlackhole ||
+			f.Kind == KindLoop && s.doubted == KindBlackhole) {
 			continue
 		}
 		for entry, set := range s.packets {
@@ -159,7 +160,8 @@ func (c *checker) heir(t trigger, at site, headers bdd.Set, opened []*finding) *
 			return f
 		}
 		recent := t.step != nil && !t.dump && t.at.Time.Sub(f.grown) < burst
-		if !at.fixed() && (here || recent) && c.engine.Sets.Meets(f.ever, headers) {
+		moves := !at.fixed() || at.doubted == f.sites[0].doubted && !(site{kind: at.doubted}).fixed()
+		if moves && (here || recent) && c.engine.Sets.Meets(f.ever, headers) {
 			return f
 		}
 	}
@@ -222,18 +224,26 @@ func (c *checker) noteIntended(t trigger, found *assessment) {
 			}
 		}
 		cause, when := t.cause(paths), "from "+t.at.Time.UTC().Format(time.RFC3339Nano)
-		if cause.Line != 0 {
-			when = fmt.Sprint("from line ", cause.Line)
+		by := cause.Node + ": " + cause.Text
+		switch {
+		case cause.Line != 0:
+			when, by = fmt.Sprint("from line ", cause.Line), cause.Text
+		case t.step == nil:
+			when = "after the change"
 		}
-		c.notes = append(c.notes, fmt.Sprintf("%s, traffic for %s %s (%s: %s)", when, describeDestinations(c.engine.Sets, set), what, cause.Node, cause.Text))
+		c.notes = append(c.notes, fmt.Sprintf("%s, traffic for %s %s (%s)", when, describeDestinations(c.engine.Sets, set), what, by))
 	}
 	note(found.dropped, "that was delivered is dropped")
 	note(found.retired, "has no destination any more")
 }
 
 func describeDestinations(sets *bdd.Space, set bdd.Set) string {
+	text := "no IP address"
 	if prefixes := forward.Destinations(sets, set); len(prefixes) > 0 {
-		return brief(prefixes)
+		text = brief(prefixes)
 	}
-	return "no IP address"
+	if match := sharedMatch(sets, set); match != "" {
+		text += " (only " + match + ")"
+	}
+	return text
 }

@@ -88,3 +88,9 @@ func lacksLinks(net *model.Network) bool {
 	}
 	return strays > 1 || len(alone) > 1 && len(alone) == len(present(net))
 }
+
+// hingesOnLinks reports whether a loss rests on which ports are edges and where hosts are, in a
+// network that lacks links. The unknown finding that asks for those stands for it.
+func hingesOnLinks(net *model.Network, at site) bool {
+	return (at.why == forward.Hairpin || at.why == forward.WrongHost) && len(at.node.Wires) == 0 && lacksLinks(net)
+}

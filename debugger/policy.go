@@ -81,6 +81,24 @@ func (o *obligation) entries(facts *forward.Facts) []forward.Entry {
 	})
 }
 
+// passes reports whether a packet that comes in at a port has met the waypoint.
+func (o *obligation) passes(at model.End) bool {
+	wire := at.Node.Wires[at.Port]
+	return o.via.holds(at.Node, at.Port) || o.via.port != "" && wire != nil &&
+		slices.ContainsFunc(wire.Peers, func(peer model.End) bool { return o.via.holds(peer.Node, peer.Port) })
+}
+
+// brokenBy reports whether a path is one to show, of those of a packet that breaks the obligation.
+func (o *obligation) brokenBy(path *forward.Path) bool {
+	last := path.Last()
+	arrives := path.Outcome() == forward.Delivered && o.to.holds(last.Node, last.Out)
+	passes := func(hop forward.Hop) bool { return o.passes(model.End{Node: hop.Node, Port: hop.In}) }
+	if o.demand == reach {
+		return !arrives
+	}
+	return arrives && (o.demand == isolate || !slices.ContainsFunc(path.Hops, passes))
+}
+
 // broken returns, at each start, the packets that break the obligation in a graph of them.
 func (o *obligation) broken(a *assessor) forward.Answer {
 	arrives := func(v *forward.Vertex, exit *forward.Exit) bool {
@@ -95,12 +113,7 @@ func (o *obligation) broken(a *assessor) forward.Answer {
 	case isolate:
 		answer = a.Possibly(arrives, nil)
 	case waypoint:
-		answer = a.Possibly(arrives, func(v *forward.Vertex) bool {
-			at := v.At()
-			wire := at.Node.Wires[at.Port]
-			return o.via.holds(at.Node, at.Port) || o.via.port != "" && wire != nil &&
-				slices.ContainsFunc(wire.Peers, func(peer model.End) bool { return o.via.holds(peer.Node, peer.Port) })
-		})
+		answer = a.Possibly(arrives, func(v *forward.Vertex) bool { return o.passes(v.At()) })
 	}
 	packets := forward.SetOf(a.Sets, o.packets)
 	broken, _ := a.atStarts(func(v *forward.Vertex) bdd.Set {

@@ -185,9 +185,7 @@ func (p *Policy) resolve(net *model.Network) ([]obligation, error) {
 
 func (r *policyRule) resolve(facts *forward.Facts) (obligations []obligation, err error) {
 	net, o := facts.Network, obligation{demand: r.demand, site: site{kind: KindPolicy, name: r.String()}}
-	if r.demand == reach {
-		o.site.why = forward.NoRoute
-	}
+	o.site.policy = &o
 	for i, name := range [...]string{r.from, r.to, r.via} {
 		if p := [...]*place{&o.from, &o.to, &o.via}[i]; name != "" {
 			if *p, err = findPlace(net, name); err != nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/med/med/debugger/internal/ordering"
 	"github.com/med/med/internal/bdd"
 	"github.com/med/med/internal/forward"
+	"github.com/med/med/internal/model"
 )
 
 // maxRaceNodes bounds the decision diagrams of one slice's orders, at about 100 MiB.
@@ -107,7 +108,8 @@ func (e *examiner) hazards() (hazards []hazard) {
 	if o := e.job.obligation; o != nil {
 		return []hazard{{site: o.site, bad: o.broken(g)}}
 	}
-	if looping := g.Looping(); looping != nil && e.checker.wants(KindLoop) {
+	looping := g.Looping()
+	if looping != nil && e.checker.wants(KindLoop) {
 		hazards = append(hazards, hazard{site: site{kind: KindLoop}, bad: looping})
 	}
 	if e.checker.wants(KindBlackhole) && g.HasEnd(lostOrDefaulted) && g.HasEnd(forward.Arrival) {
@@ -115,6 +117,24 @@ func (e *examiner) hazards() (hazards []hazard) {
 	}
 	if g.HasEnd(unfollowed) {
 		hazards = append(hazards, hazard{site: site{kind: KindUnknown}, bad: g.Possibly(unfollowed, nil), goal: unfollowed})
+	}
+	if e.checker.wants(KindAmbiguous) && e.job.PacketOut == nil {
+		g.tied, g.divert = bdd.Empty, func(at site, _ []*model.Node, here, _ forward.Answer) {
+			hazards = e.withTie(hazards, at, here)
+		}
+		g.findAmbiguity(looping)
+	}
+	return hazards
+}
+
+// withTie adds the packets for which a tie matters to the hazard of its site.
+func (e *examiner) withTie(hazards []hazard, at site, bad forward.Answer) []hazard {
+	i := slices.IndexFunc(hazards, func(h hazard) bool { return h.site == at })
+	if i < 0 {
+		return append(hazards, hazard{site: at, bad: bad})
+	}
+	for v, set := range bad {
+		hazards[i].bad[v] = e.sets.Or(hazards[i].bad[v], set)
 	}
 	return hazards
 }
@@ -187,6 +207,8 @@ func (e *examiner) report(h hazard, pick func(*forward.Vertex) bdd.Set) {
 	switch h.site.kind {
 	case KindPolicy:
 		g.divert(h.site, nil, all, all)
+	case KindAmbiguous:
+		g.divert(h.site, []*model.Node{h.site.node}, all, all)
 	case KindLoop:
 		looping := slices.Clone(h.bad)
 		for _, v := range g.Starts {

@@ -31,7 +31,7 @@ func (e *examiner) explainer(h hazard) func(site, []*model.Node, forward.Answer,
 	}
 	return func(at site, nodes []*model.Node, here, all forward.Answer) {
 		e.interrupt()
-		if slices.ContainsFunc(nodes, translates) {
+		if slices.ContainsFunc(nodes, translates) || hingesOnLinks(e.engine.Network, at) {
 			return
 		}
 		sure, doubted := traffic{}, traffic{}
@@ -84,6 +84,9 @@ func (e *examiner) explain(h hazard, at site, nodes []*model.Node, wrong traffic
 		nodes = []*model.Node{path.Last().Node}
 	}
 	r.Finding = Finding{Kind: at.kind, Nodes: namesOf(nodes), Destinations: forward.Destinations(e.sets, all)}
+	if at.kind != KindPolicy {
+		r.Match = sharedMatch(e.sets, all)
+	}
 	var guilty []use
 	r.Reason, guilty = e.checker.explain(at, path, paths)
 	r.Rules = nodeRules(guilty)

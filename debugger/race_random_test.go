@@ -346,3 +346,27 @@ func TestAChangeThatIsWorkedOutLeadsToTheWantedState(t *testing.T) {
 		}
 	})
 }
+
+func TestTiesOfAChangeAreThoseOfCheckingEveryOrder(t *testing.T) {
+	options, hidden := Options{Only: []Kind{KindAmbiguous}}, 0
+	seeds(t, 60, func(s *sandbox) {
+		lines := s.program(3)
+		for i := range lines {
+			lines[i] = "s0 add " + strings.NewReplacer("priority=5", "priority=9", "priority=2", "priority=9").Replace(s.route())
+		}
+		want := map[harm]bool{}
+		for _, order := range everyOrder(lines, true) {
+			maps.Copy(want, harmsOf(s.must(s.read(order).Check(s.t.Context(), options))))
+		}
+		report := s.must(s.read(lines).Races(s.t.Context(), RaceOptions{Options: options, Ordering: Ordering{Reorder: true}}))
+		if got := harmsOf(report); !maps.Equal(got, want) {
+			s.t.Fatalf("%q: got %v, want %v", lines, got, want)
+		}
+		if slices.ContainsFunc(report.Findings, func(f Finding) bool { return !f.Happened }) {
+			hidden++
+		}
+	})
+	if hidden == 0 {
+		t.Error("the written order showed every tie")
+	}
+}

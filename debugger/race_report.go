@@ -139,6 +139,9 @@ func joinRaces(races []*race) Finding {
 	var destinations []netip.Prefix
 	for _, r := range races {
 		f.Nodes, destinations = append(f.Nodes, r.Nodes...), append(destinations, r.Destinations...)
+		if r.Match != f.Match {
+			f.Match = ""
+		}
 		if f.Until != nil && (r.Until == nil || r.Until.After(*f.Until)) {
 			f.Until = r.Until
 		}

@@ -17,6 +17,9 @@ func (c *checker) describe(f *finding) Finding {
 	described := f.Finding
 	described.Nodes = namesOf(f.nodes)
 	described.Destinations = forward.Destinations(c.engine.Sets, f.ever)
+	if f.Kind != KindPolicy { // its reason says which packets
+		described.Match = sharedMatch(c.engine.Sets, f.ever)
+	}
 	return described
 }
 

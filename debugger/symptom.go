@@ -65,6 +65,8 @@ type site struct {
 	why     forward.Why
 	number  uint32
 	name    string
+	// policy has the demand and the ends of a policy's rule.
+	policy *obligation
 }
 
 // endSite returns the site of paths that end badly at a node. Both ends of a link have the same.

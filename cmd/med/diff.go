@@ -141,10 +141,7 @@ func (p *printer) fateChanges(changes []debugger.FateChange) {
 			p.line(1, dim, "and %d more groups; --json lists them", len(changes)-i)
 			return
 		}
-		packets := some(change.Destinations)
-		if packets == "" {
-			packets = "packets that are not IP"
-		}
+		packets := describePackets(change.Destinations, change.Match)
 		p.line(1, unpainted, "%s from %s: was %s, now %s", packets, some(change.From), change.Before, change.After)
 		if change.Rule != nil {
 			p.line(2, dim, "by %s: %s", change.Rule.Node, change.Rule.Text)

@@ -2,7 +2,9 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strings"
 
@@ -164,6 +166,15 @@ func some[T any](items []T) string {
 	return strings.Join(words, ", ")
 }
 
+// describePackets names packets by their IP destinations, and what else they have in common.
+func describePackets(destinations []netip.Prefix, match string) string {
+	text := cmp.Or(some(destinations), "packets that are not IP")
+	if match != "" {
+		text += " (only " + match + ")"
+	}
+	return text
+}
+
 var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
 // shellCommand writes a command so that a shell reads it back as these words.
@@ -206,7 +217,9 @@ func (p *printer) findingFields(f debugger.Finding) {
 	p.line(0, c, "%s at %s, %s", f.Kind, some(f.Nodes), span)
 	p.field("what", "%s", f.Reason)
 	if len(f.Destinations) > 0 {
-		p.field("packets", "to %s", some(f.Destinations))
+		p.field("packets", "to %s", describePackets(f.Destinations, f.Match))
+	} else if f.Match != "" {
+		p.field("packets", "%s", f.Match)
 	}
 	p.field("cause", "%s", describeCause(f.Cause))
 	if f.Folded > 0 {
