@@ -34,9 +34,9 @@ func (d *dialogue) port(node string, reason openflow.PortReason, port flow.Port)
 	return uint64(d.emit(node, traces.FromSwitch, 0, &openflow.PortStatus{Reason: reason, Port: port}))
 }
 
-// pass lets time go by, up to an event that changes nothing.
-func (d *dialogue) pass(span time.Duration) {
-	d.now = d.now.Add(span)
+// passAMinute lets time go by, up to an event that changes nothing.
+func (d *dialogue) passAMinute() {
+	d.now = d.now.Add(time.Minute)
 	d.play("s1 echo")
 }
 
@@ -73,7 +73,7 @@ func TestDeadPortIsBlamedAlthoughItsRuleLaterExpires(t *testing.T) {
 	d := ring(t)
 	d.play("s1 add hard_timeout=5,ip,nw_dst=192.0.2.2,actions=3")
 	event := d.port("s1", openflow.PortModified, flow.Port{Number: 3, State: flow.LinkDown})
-	d.pass(time.Minute)
+	d.passAMinute()
 	f := d.only(KindBlackhole)
 	if f.Cause.Event != event || f.Until != nil || !slices.Equal(f.Nodes, []string{"s1"}) ||
 		!strings.Contains(f.Reason, "port 3") || !strings.Contains(f.Rules[0].Text, "nw_dst=192.0.2.2") {
@@ -93,7 +93,7 @@ func TestRuleThatMayHaveExpiredIsFollowedBothWays(t *testing.T) {
 	const learnt = "s1 add idle_timeout=30,dl_dst=02:00:00:00:00:02,actions=3\ns2 add priority=1,actions=1"
 	d := ring(t)
 	d.play(learnt + "\ns1 add priority=1,actions=flood\ns3 add priority=1,actions=drop")
-	d.pass(time.Minute)
+	d.passAMinute()
 	outcomes, paths := d.outcomes(Witness{Node: "s1", Packet: "in_port=1,dl_dst=02:00:00:00:00:02", At: "end"})
 	if !slices.Equal(outcomes, []Outcome{Delivered, Dropped, Delivered}) || !strings.Contains(paths.Notes[0], "idle timeout") {
 		t.Errorf("got %v, %q", outcomes, paths.Notes)
@@ -104,7 +104,7 @@ func TestRuleThatMayHaveExpiredIsFollowedBothWays(t *testing.T) {
 
 	d = ring(t)
 	d.play(learnt)
-	d.pass(time.Minute)
+	d.passAMinute()
 	if f := d.only(KindUnknown); !strings.Contains(f.Reason, "idle timeout") {
 		t.Errorf("one side loses the packet, but got %+v", f)
 	}
@@ -228,7 +228,7 @@ func TestLoopEndsAlthoughItsPacketsMayBeLost(t *testing.T) {
 	d := ring(t)
 	d.play("s1 add idle_timeout=1,ip,nw_dst=192.0.2.2,actions=3\ns3 add ip,nw_dst=192.0.2.2,actions=3")
 	d.play("s2 add priority=40000,hard_timeout=9,udp,nw_src=198.51.100.0/24,tp_dst=53,nw_dst=192.0.2.2,actions=3")
-	d.pass(time.Minute)
+	d.passAMinute()
 	f := d.report().Findings[0]
 	if f.Kind != KindLoop || f.Until == nil || f.Until.Sub(f.From) != 9*time.Second || f.Match != "udp,nw_src=198.51.100.0/24,tp_dst=53" {
 		t.Errorf("got %+v", f)

@@ -36,7 +36,10 @@ func sharedMatch(sets *bdd.Space, set bdd.Set) (text string) {
 			if !f.Info().Needs.MetBy(shared) || narrow(f, flow.Ones(bits)) || f != flow.IPSrc && f != flow.IPv6Src {
 				continue
 			}
-			for length := 1; narrow(f, flow.Ones(length).Shl(bits-length)); length++ {
+			for length := 1; length < bits; length++ {
+				if !narrow(f, flow.Ones(length).Shl(bits-length)) {
+					break
+				}
 			}
 		}
 		text = ofctl.FormatMatch(shared)

@@ -93,8 +93,9 @@ func hostAt(name string, at network.Endpoint, ip string) network.Host {
 	return network.Host{Name: name, At: at, IP: netip.MustParsePrefix(ip + "/32")}
 }
 
-// pair is two switches that join a host at the first to 192.0.2.2 at the second.
-func pair(first, second, host string) []traces.Event {
+// pair is two switches that join a host at s1 to 192.0.2.2 at the second.
+func pair(second, host string) []traces.Event {
+	const first = "s1"
 	return []traces.Event{
 		dump(0, first, 3, "ip,nw_dst=192.0.2.2,actions=output:2"),
 		dump(0, second, 3, "ip,nw_dst=192.0.2.2,actions=output:1"),

@@ -132,7 +132,7 @@ func TestFollowsRecording(t *testing.T) {
 	b.see("#summary", "No events yet")
 	b.shoot("empty")
 
-	record(pair("s1", "s2", "h1")...)
+	record(pair("s2", "h1")...)
 	b.see("#summary", "2 nodes, 1 link, 2 hosts")
 	b.see("#live", "Following")
 	b.see("#findings", "None so far")
@@ -165,7 +165,7 @@ func TestFollowsRecording(t *testing.T) {
 }
 
 func TestSnapshotHasNoTimes(t *testing.T) {
-	path := writeTrace(t, append(pair("s1", "s2", "h1"), dump(0, "s1", 3, "ip,actions=output:2", "tcp,actions=output:3"))...)
+	path := writeTrace(t, append(pair("s2", "h1"), dump(0, "s1", 3, "ip,actions=output:2", "tcp,actions=output:3"))...)
 	b := newTab(t)
 	for url, finding := range map[string]string{serve(t, path).URL + "/": "#panel-finding", reportOf(t, path): "#finding-1"} {
 		if b.visit(url); finding == "#panel-finding" {
@@ -181,7 +181,7 @@ func TestSnapshotHasNoTimes(t *testing.T) {
 
 func TestUnknownRulesAreNotCalledFreeOfRaces(t *testing.T) {
 	b := newTab(t)
-	b.visit(serve(t, writeTrace(t, append(pair("s1", "s2", "h1"), event(4, "s1", traces.Gap, payload.Gap{Reason: "lost"}))...)).URL)
+	b.visit(serve(t, writeTrace(t, append(pair("s2", "h1"), event(4, "s1", traces.Gap, payload.Gap{Reason: "lost"}))...)).URL)
 	b.see("#findings section + section[data-state=done]", "could not be searched")
 }
 
@@ -220,7 +220,7 @@ func TestNamesStayText(t *testing.T) {
 		name = `<script>window.ran=1</script>`
 		host = `"'><img src=x onerror="window.ran=1">&amp;]]>` + "\x00"
 	)
-	path := writeTrace(t, append(pair("s1", name, host), lossAt(1, name, time.Minute), bounce(5, name))...)
+	path := writeTrace(t, append(pair(name, host), lossAt(1, name, time.Minute), bounce(5, name))...)
 	b := newTab(t)
 	harmless := func(ownElements int) {
 		t.Helper()
