@@ -59,7 +59,7 @@ func (l *Lab) Send(ctx context.Context, node string, packet network.Packet) (pat
 		if err != nil {
 			return err
 		}
-		lab := probe.Lab{Plan: l.plan, Fabric: l.fabric, Bridges: &l.bridges, Delay: l.longestDelay()}
+		lab := probe.Lab{Plan: l.plan, Fabric: l.fabric, Bridges: &l.bridges, Hosts: l.network.Hosts, Delay: l.longestDelay()}
 		root, err := lab.Send(ctx, n, port, parsed.Header)
 		if err == nil {
 			paths = appendPaths(nil, nil, root)

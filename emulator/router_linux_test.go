@@ -3,6 +3,7 @@ package emulator_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/med/med/debugger"
@@ -175,4 +176,18 @@ hosts:
 `), replay.Moment{}, emulator.Options{})
 	lab.omits("encapsulate")
 	lab.shows("h1", "ping -c1 -w30 192.0.2.12 && ping -c1 -w30 192.0.2.1")
+}
+
+func TestARouterBehindASwitchTakesFramesThatNameNoAddress(t *testing.T) {
+	t.Parallel()
+	const packet = "in_port=1,udp,nw_src=192.0.2.10,nw_dst=203.0.113.1"
+	withoutMAC := strings.Replace(mixed, "    link/ether 02:00:00:00:01:01 brd ff:ff:ff:ff:ff:ff\n", "", 1)
+	for dumps, destination := range map[string]string{mixed: "", withoutMAC: ",dl_dst=02:00:00:00:07:07"} {
+		recording := record(t, dumps)
+		state, err := recording.At(t.Context(), second(0))
+		must(t, err)
+		if path := startLab(t, recording, second(0), emulator.Options{}).agrees(state, "s1", network.Packet(packet+destination)); !strings.HasSuffix(path, "loop") {
+			t.Errorf("%q went %s", destination, path)
+		}
+	}
 }

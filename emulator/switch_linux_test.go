@@ -229,3 +229,16 @@ func TestOVNLoadsAndForwards(t *testing.T) {
 	lab.sends("br-int", routed+"tp_dst=80", "br-int:1>3 delivered")
 	lab.sends("br-int", routed+"tp_dst=22", "br-int:1> dropped")
 }
+
+func TestRulesLoadAsTheyWereDumped(t *testing.T) {
+	t.Parallel()
+	lab := startLab(t, record(t, `
+-- s1.flows --
+in_port=1,actions=meter:7,output:2
+in_port=2,actions=mod_vlan_vid:5,output:1
+in_port=3,actions=enqueue:1:4
+`), replay.Moment{}, emulator.Options{})
+	lab.omits("meter 7 was not dumped")
+	lab.sends("s1", "in_port=1,udp", "s1:1>2 delivered")
+	lab.shows("", "ovs-ofctl dump-flows s1", "actions=mod_vlan_vid:5,output:1", "actions=enqueue:1:4")
+}

@@ -119,7 +119,8 @@ func shows(f debugger.Finding, sent, modelled []debugger.Path, allSeen bool) (de
 			return path, false
 		}
 		return find(func(path debugger.Path) bool {
-			return slices.ContainsFunc(path.Hops, func(hop debugger.Hop) bool { return slices.Contains(f.Nodes, hop.Node) })
+			return slices.ContainsFunc(path.Hops, func(hop debugger.Hop) bool { return slices.Contains(f.Nodes, hop.Node) }) ||
+				slices.ContainsFunc(modelled, func(m debugger.Path) bool { return lost(m) && stopsAtDeadPort(path, m) })
 		})
 	}
 	// A policy is judged by paths, so it is broken if real packets take just those of the model.
@@ -127,6 +128,13 @@ func shows(f debugger.Finding, sent, modelled []debugger.Path, allSeen bool) (de
 		return path, false
 	}
 	return sent[0], allSeen
+}
+
+// stopsAtDeadPort reports whether a real packet came as far as it can on a modelled path that ends
+// at a dead input port. The node behind that port never sees it.
+func stopsAtDeadPort(path, modelled debugger.Path) bool {
+	sameEntry := func(a, b debugger.Hop) bool { return a.Node == b.Node && a.InPort == b.InPort }
+	return strings.HasPrefix(modelled.Reason, "input port") && slices.EqualFunc(path.Hops, modelled.Hops[:len(modelled.Hops)-1], sameEntry)
 }
 
 // confirmTie takes away the rule that won, to see that the other does something else.

@@ -3,6 +3,7 @@ package ops
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/med/med/debugger"
 	"github.com/med/med/internal/flow"
@@ -14,17 +15,36 @@ import (
 // The sources that a packet gets if it has none and may meet a router.
 var anySource4, anySource6 = netip.MustParseAddr("203.0.113.254"), netip.MustParseAddr("2001:db8:ffff::fe")
 
+// anyStation is the source MAC address that a packet gets if it has none and meets NORMAL.
+const anyStation = 0x02_4d_45_ff_ff_fd
+
+func meetsNormal(path debugger.Path) bool {
+	return slices.ContainsFunc(path.Hops, func(hop debugger.Hop) bool {
+		return slices.ContainsFunc(hop.Rules, func(r network.Rule) bool { return strings.Contains(r.Text, "NORMAL") })
+	})
+}
+
 // variants returns at least one and at most so many packets that are fit to be sent, and that the
 // model sends the same ways as packet. Where it has several ways, they are of different flows.
 func variants(state *replay.State, node string, packet network.Packet, modelled []debugger.Path, most int) (list []network.Packet) {
 	parsed, err := ofctl.ParsePacket(string(packet))
-	tuple, isIP := parsed.Header.FiveTuple()
-	if err != nil || !isIP {
+	if err != nil {
 		return []network.Packet{packet}
 	}
 	goesAlike := func(text network.Packet) bool {
 		paths, err := debugger.Trace(state, node, text)
 		return err == nil && slices.EqualFunc(paths.Paths, modelled, sameWay)
+	}
+	if h := parsed.Header; h.Get(flow.EthSrc).IsZero() && slices.ContainsFunc(modelled, meetsNormal) {
+		// NORMAL would learn the zero address, and drop a packet for it as one that is there already.
+		h.Set(flow.EthSrc, flow.Uint(anyStation))
+		if text := network.Packet(ofctl.FormatPacket(&h, parsed.InPort)); goesAlike(text) {
+			packet, parsed.Header = text, h
+		}
+	}
+	tuple, isIP := parsed.Header.FiveTuple()
+	if !isIP {
+		return []network.Packet{packet}
 	}
 	varied, anySource := flow.IPSrc, anySource4
 	if tuple.Source.Addr().Is6() {

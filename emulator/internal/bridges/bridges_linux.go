@@ -41,12 +41,13 @@ type Bridge struct {
 	ports    map[uint32]heldPort
 	failures map[string]string // of ports, by name
 
-	rules   map[*model.Rule]struct{}
-	groups  map[uint32]*model.Group
-	meters  map[uint32]*flow.Meter
-	tlvs    []flow.TLVMapping
-	miss    [256]flow.Miss
-	refused map[any]string // by the model's object
+	rules    map[*model.Rule]struct{}
+	groups   map[uint32]*model.Group
+	meters   map[uint32]*flow.Meter
+	standIns map[uint32]*flow.Meter // those of the meters that no dump gave
+	tlvs     []flow.TLVMapping
+	miss     [256]flow.Miss
+	refused  map[any]string // by the model's object
 
 	mu    sync.Mutex
 	heard []*openflow.PacketIn

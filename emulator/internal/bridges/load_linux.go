@@ -1,6 +1,7 @@
 package bridges
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -28,7 +29,7 @@ func (b *batch) add(update flow.Update, object any) {
 // it deletes, so that packets meet no state emptier than both.
 func (b *Bridge) load(ctx context.Context, planned *plan.Bridge) (changed bool, err error) {
 	s := planned.Node.Switch
-	var first, rules, last batch
+	var first, older, rules, last batch
 	if !slices.Equal(b.tlvs, s.Config.TLVs) { // a mapping cannot change while a rule uses it
 		first.add(model.Everything(), nil)
 		first.add(&flow.TLVMod{Command: flow.Clear}, nil)
@@ -38,11 +39,14 @@ func (b *Bridge) load(ctx context.Context, planned *plan.Bridge) (changed bool, 
 	}
 	b.diffMeters(s, &first, &last)
 	b.diffGroups(s, &first, &last)
-	b.diffRules(s, &rules)
+	b.diffRules(s, &older, &rules)
 	for _, step := range []struct {
 		batch
 		versions []openflow.Version
-	}{{first, []openflow.Version{openflow.V15}}, {rules, b.versions[:]}, {last, []openflow.Version{openflow.V15}}, {b.diffMisses(s), []openflow.Version{openflow.V12}}} {
+	}{
+		{first, []openflow.Version{openflow.V15}}, {older, []openflow.Version{openflow.V10, openflow.V15}}, {rules, b.versions[:]},
+		{last, []openflow.Version{openflow.V15}}, {b.diffMisses(s), []openflow.Version{openflow.V12}},
+	} {
 		changed = changed || len(step.updates) > 0
 		refused, err := b.send(ctx, step.updates, step.versions)
 		if err != nil {
@@ -58,7 +62,8 @@ func (b *Bridge) load(ctx context.Context, planned *plan.Bridge) (changed bool, 
 }
 
 func (b *Bridge) diffMeters(s *model.Switch, first, last *batch) {
-	for id, meter := range s.Meters {
+	meters := b.withStandIns(s)
+	for id, meter := range meters {
 		if old := b.meters[id]; old == nil || b.refused[old] != "" && old != meter {
 			first.add(&flow.MeterMod{Command: flow.Add, Meter: *meter}, meter)
 		} else if old != meter {
@@ -66,14 +71,35 @@ func (b *Bridge) diffMeters(s *model.Switch, first, last *batch) {
 		}
 	}
 	for id, old := range b.meters {
-		if s.Meters[id] == nil {
+		if meters[id] == nil {
 			last.add(&flow.MeterMod{Command: flow.Delete, Meter: flow.Meter{ID: id}}, nil)
 		}
-		if s.Meters[id] != old {
+		if meters[id] != old {
 			delete(b.refused, old)
 		}
 	}
-	b.meters = maps.Clone(s.Meters)
+	b.meters = meters
+}
+
+// withStandIns returns a switch's meters. If they were never dumped, each that a rule names is
+// there too, and passes every packet.
+func (b *Bridge) withStandIns(s *model.Switch) map[uint32]*flow.Meter {
+	const packetsPerSecond, dropBand, unreached = 2, 1, 100_000_000
+	meters := map[uint32]*flow.Meter{}
+	maps.Copy(meters, s.Meters)
+	held := b.standIns
+	if b.standIns = map[uint32]*flow.Meter{}; !s.Config.MetersUnknown {
+		return meters
+	}
+	for r := range s.All() {
+		for _, action := range r.Actions {
+			if to, ok := action.(flow.ToMeter); ok && meters[to.ID] == nil {
+				meters[to.ID] = cmp.Or(held[to.ID], &flow.Meter{ID: to.ID, Flags: packetsPerSecond, Bands: []flow.Band{{Type: dropBand, Rate: unreached}}})
+				b.standIns[to.ID] = meters[to.ID]
+			}
+		}
+	}
+	return meters
 }
 
 func (b *Bridge) diffGroups(s *model.Switch, first, last *batch) {
@@ -93,8 +119,9 @@ func (b *Bridge) diffGroups(s *model.Switch, first, last *batch) {
 	b.groups = maps.Clone(s.Groups)
 }
 
-// diffRules goes by identity, which is all it takes between the states of one player.
-func (b *Bridge) diffRules(s *model.Switch, out *batch) {
+// diffRules goes by identity, which is all it takes between the states of one player. Rules
+// that only OpenFlow 1.0 can spell go to older.
+func (b *Bridge) diffRules(s *model.Switch, older, out *batch) {
 	var added []*model.Rule
 	kept := 0
 	for r := range s.All() {
@@ -121,12 +148,29 @@ func (b *Bridge) diffRules(s *model.Switch, out *batch) {
 		}
 	}
 	for _, r := range added {
-		if _, same := b.rules[r]; !same {
-			b.rules[r] = struct{}{}
+		if _, same := b.rules[r]; same {
+			continue
+		}
+		if b.rules[r] = struct{}{}; slices.ContainsFunc(r.Actions, onlyInOpenFlow10) {
+			older.add(flowMod(flow.Add, frozen(r)), r)
+		} else {
 			out.add(flowMod(flow.Add, frozen(r)), r)
 		}
 	}
 	out.updates, out.objects = append(out.updates, deletes.updates...), append(out.objects, deletes.objects...)
+}
+
+// onlyInOpenFlow10 reports whether a switch would show an action as another, had it come in a later version.
+func onlyInOpenFlow10(action flow.Action) bool {
+	switch a := action.(type) {
+	case flow.SetVLANVID:
+		return a.Push
+	case flow.SetVLANPCP:
+		return a.Push
+	case flow.Enqueue:
+		return true
+	}
+	return false
 }
 
 // frozen returns a rule that never expires, and is taken whatever it overlaps.
@@ -221,6 +265,9 @@ func (b *Bridge) sendText(ctx context.Context, updates []any, places []int, reas
 func (b *Bridge) omissions(n *model.Node) (list []string) {
 	for _, reason := range b.refused {
 		list = append(list, n.Name+": "+reason)
+	}
+	for id := range b.standIns {
+		list = append(list, fmt.Sprintf("%s: meter %d was not dumped, so it limits nothing", n.Name, id))
 	}
 	slices.Sort(list)
 	return list

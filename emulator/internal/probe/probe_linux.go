@@ -34,6 +34,8 @@ type Lab struct {
 	Plan    *plan.Plan
 	Fabric  *fabric.Fabric
 	Bridges *bridges.Set
+	// Hosts are those of the recording, whether or not the lab has them.
+	Hosts []*model.Host
 	// Delay is the longest that faults may hold a packet on a link.
 	Delay time.Duration
 }
@@ -60,6 +62,7 @@ type run struct {
 	sightings     []sighting
 	arrivals      map[*plan.Port]int   // at switches, since the last choking
 	disturbed     map[*model.Node]bool // by other traffic
+	takesAny      map[*plan.Port]bool  // by the routers' ports that acceptFrames prepared
 	looped        bool
 	before, after map[*model.Node]*counters
 	undo          []func()
@@ -68,7 +71,7 @@ type run struct {
 // Send sends a packet in at a port or, if that is nil, as a router's own. When it returns, no copy of
 // the packet is left in the lab.
 func (lab Lab) Send(ctx context.Context, node *model.Node, port *plan.Port, header flow.Header) (_ *Visit, err error) {
-	r := &run{Lab: lab, token: []byte(rand.Text()), arrivals: map[*plan.Port]int{}, disturbed: map[*model.Node]bool{}}
+	r := &run{Lab: lab, token: []byte(rand.Text()), arrivals: map[*plan.Port]int{}, disturbed: map[*model.Node]bool{}, takesAny: map[*plan.Port]bool{}}
 	defer r.close()
 	if port != nil && node.Router != nil {
 		mac := lab.Plan.Links[port.Near].MAC
@@ -76,6 +79,9 @@ func (lab Lab) Send(ctx context.Context, node *model.Node, port *plan.Port, head
 	}
 	data, err := frame.Build(&header, r.token)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.acceptFrames(&header); err != nil {
 		return nil, err
 	}
 	if err := r.listen(); err != nil {

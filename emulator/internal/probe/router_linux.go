@@ -123,7 +123,7 @@ func (r *run) explainRouter(ctx context.Context, v *Visit) error {
 	refusal := strings.TrimSpace(strings.TrimPrefix(complaint, "RTNETLINK answers:"))
 	switch {
 	case len(v.Exits) > 0:
-	case v.In != nil && !isFor(&v.header, r.Plan.Links[v.In.Near].MAC):
+	case v.In != nil && !r.takes(v.In, &v.header):
 		v.Rules = nil
 		v.end(blackhole, "%s ignored it, as it is for another MAC address", name)
 	case len(routes) > 0 && isOwn(routes[0].Type):
@@ -136,11 +136,6 @@ func (r *run) explainRouter(ctx context.Context, v *Visit) error {
 		v.end(dropped, "the kernel of %s refused it: %s", name, refusal)
 	}
 	return nil
-}
-
-func isFor(h *flow.Header, mac [6]byte) bool {
-	to := h.Get(flow.EthDst).AppendBytes(nil, len(mac))
-	return [6]byte(to) == mac || to[0]&1 != 0
 }
 
 // isOwn takes the type of a route as ip -Numeric prints it.
