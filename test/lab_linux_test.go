@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -128,6 +129,10 @@ func (lab *waitingLab) wantGone(t *testing.T, rundir string, status int) {
 func TestLabLeavesNothing(t *testing.T) {
 	t.Parallel()
 	needsLab(t)
+	// Under nohup, med would otherwise inherit a deafness to hang-ups.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	t.Cleanup(func() { signal.Stop(hangUps) })
 	const killed = -1
 	for name, ending := range map[string]struct {
 		signal syscall.Signal
@@ -137,6 +142,7 @@ func TestLabLeavesNothing(t *testing.T) {
 		"exit":              {0, false, 7},
 		"Ctrl-C":            {syscall.SIGINT, true, 130},
 		"SIGTERM":           {syscall.SIGTERM, false, 143},
+		"hang-up":           {syscall.SIGHUP, false, 143},
 		"SIGKILL":           {syscall.SIGKILL, false, killed},
 		"SIGKILL for group": {syscall.SIGKILL, true, killed},
 	} {

@@ -82,6 +82,15 @@ func TestReplayMakesEachChangeAtItsMoment(t *testing.T) {
 	}
 }
 
+func TestReplayBeginsOnceEveryNodeIsDumped(t *testing.T) {
+	t.Parallel()
+	needsLab(t)
+	trace := filepath.Join(t.TempDir(), "lab.med")
+	wantMed(t, 0, "import", labFiles(t, twoHosts)+"@"+labEpoch.Format(time.RFC3339),
+		labFiles(t, "-- s2.flows --\ncookie=0x2,actions=drop\n")+"@"+labEpoch.Add(time.Second/2).Format(time.RFC3339Nano), "-o", trace)
+	inLab(t, `ovs-ofctl dump-flows s2 | grep -q cookie=0x2`, "replay", trace, "--speed", "0.001")
+}
+
 func TestReplayLaysAScenarioOver(t *testing.T) {
 	t.Parallel()
 	needsLab(t)

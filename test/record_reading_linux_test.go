@@ -57,6 +57,21 @@ func TestRecordServesEveryReadingCommand(t *testing.T) {
 	}
 }
 
+func TestATopologyMayNameWhatARecordingHasNotSeenYet(t *testing.T) {
+	r := newRecordRig(t)
+	r.addLinkedPair()
+	recorder := r.record("--ovs")
+	r.caughtUp("b")
+	topology := filepath.Join(labFiles(t, "-- t.yaml --\nlinks: [[\"b:3\", \"later:1\"]]\n"), "t.yaml")
+	if result := r.med("info", r.trace, "--topology", topology); result.status != 0 || !strings.Contains(result.stdout+result.stderr, "left out so far") {
+		t.Errorf("while it records: %+v", result)
+	}
+	recorder.stop()
+	if result := r.med("info", r.trace, "--topology", topology); result.status != 2 || !strings.Contains(result.stderr, "later") {
+		t.Errorf("once it has ended: %+v", result)
+	}
+}
+
 func TestRecordIsFollowedByCheck(t *testing.T) {
 	r := newRecordRig(t)
 	r.addLinkedPair()

@@ -73,8 +73,10 @@ func (info *sourceInfo) print(out io.Writer) error {
 	const brief = 20
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(title, text string) { fmt.Fprintf(table, "%s\t%s\n", title, plain.Text(text)) }
-	row("start", formatTime(info.Start))
-	row("end", formatTime(info.End)+" ("+formatDuration(info.End.Sub(info.Start))+" later)")
+	if info.Events > 0 {
+		row("start", formatTime(info.Start))
+		row("end", formatTime(info.End)+" ("+formatDuration(info.End.Sub(info.Start))+" later)")
+	}
 	var nodes, hosts []string
 	for _, n := range info.Nodes {
 		nodes = append(nodes, n.Name)

@@ -74,7 +74,11 @@ const ballastSize = 24 << 20
 func main() {
 	ballast := make([]byte, ballastSize)
 	// The first signal asks the command to end in good order; the second ends the process.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop)
 
 	err := newRoot().ExecuteContext(ctx)

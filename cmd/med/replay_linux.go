@@ -67,7 +67,9 @@ func (f *replayFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	if f.playing.Until = until; since.Time.Before(source.Start()) {
+	if f.playing.Until = until; f.since == "" {
+		since.Time = source.FirstSnapshot(until)
+	} else if since.Time.Before(source.Start()) {
 		since.Time = source.Start()
 	}
 	s, err := f.startSession(cmd, source, since)

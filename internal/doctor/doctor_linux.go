@@ -129,16 +129,13 @@ func tryVeth(ns *netns.Namespace) error {
 }
 
 func tryNftables(ns *netns.Namespace) error {
-	conn, err := nftables.New(nftables.WithNetNSFd(ns.Fd()))
-	if err != nil {
-		return err
-	}
+	var conn nftables.Conn
 	conn.AddChain(&nftables.Chain{
 		Table: conn.AddTable(&nftables.Table{Family: nftables.TableFamilyNetdev, Name: probeName}),
 		Name:  probeName, Type: nftables.ChainTypeFilter, Device: "lo",
 		Hooknum: nftables.ChainHookIngress, Priority: nftables.ChainPriorityFilter,
 	})
-	return conn.Flush()
+	return ns.Do(conn.Flush)
 }
 
 // tryNetem needs the link that tryVeth made.

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/med/med/internal/playback"
 	"github.com/med/med/internal/topofile"
+	"github.com/med/med/internal/tracefile"
 	"github.com/med/med/monitor"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
@@ -69,7 +71,9 @@ func (o OpenOptions) openSaved(ctx context.Context, inputs ...monitor.Input) (*m
 
 // play surveys what was opened at path.
 func (o OpenOptions) play(ctx context.Context, path string, saved *monitor.Saved, topology network.Topology) (*Source, error) {
-	recording, err := playback.Open(ctx, saved.Source, playback.Options{Topology: topology, Progress: o.task("replaying")})
+	recording, err := playback.Open(ctx, saved.Source, playback.Options{
+		Topology: topology, Growing: o.Topology != "" && tracefile.IsServed(path), Progress: o.task("replaying"),
+	})
 	if err != nil {
 		if _, ok := errors.AsType[*playback.TopologyError](err); ok {
 			path = o.Topology
@@ -84,6 +88,22 @@ func (o OpenOptions) task(name string) func(done, total int64) {
 		return nil
 	}
 	return func(done, total int64) { o.Progress(name, done, total) }
+}
+
+// FirstSnapshot returns when the dumps that open a recording are all in, as a recorder takes them
+// one by one. It is the start if there are none in the first second, and not past a limit that is set.
+func (s *Source) FirstSnapshot(limit replay.Moment) time.Time {
+	whole := s.Start()
+	for _, n := range s.Playback.Directory().Nodes {
+		if n.KnownFrom == 0 {
+			continue
+		}
+		at, err := s.Playback.Resolve(playback.Moment{Event: n.KnownFrom})
+		if err == nil && at.Time.After(whole) && at.Time.Sub(s.Start()) < time.Second && (limit.Time.IsZero() || at.Time.Before(limit.Time)) {
+			whole = at.Time
+		}
+	}
+	return whole
 }
 
 // Close releases the source's files. A second call does nothing.

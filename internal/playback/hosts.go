@@ -114,7 +114,10 @@ func wasRouted(ttl uint64) bool {
 func (w *wiring) placeHosts(r resolver, given []network.Host) error {
 	for _, h := range given {
 		var err error
-		if h.At, err = r.resolve(h.At, true); err != nil {
+		if h.At, err = r.resolve(h.At, true); err != nil && w.growing {
+			w.notes = addNote(w.notes, "the host %s is left out so far: %v", h.Name, err)
+			continue
+		} else if err != nil {
 			return fmt.Errorf("the host %s: %w", h.Name, err)
 		}
 		w.hosts = append(w.hosts, &placedHost{h, &tenure{until: math.MaxUint64, given: true}})

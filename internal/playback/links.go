@@ -80,8 +80,9 @@ type wiring struct {
 	hosts []*placedHost
 	turns []uint64 // the events at which something begins or ends, in order
 	// inner holds the ports that lead to another node, whether or not it is in the recording.
-	inner map[network.Endpoint]bool
-	notes []string
+	inner   map[network.Endpoint]bool
+	notes   []string
+	growing bool
 }
 
 func (s *survey) declared(e *traces.Event) error {
@@ -192,12 +193,15 @@ func (r resolver) resolve(e network.Endpoint, strict bool) (network.Endpoint, er
 	return e, nil
 }
 
-// wire works out the links and hosts. An error is in the topology that the user gave.
-func (s *survey) wire(given network.Topology) (*wiring, error) {
-	w := &wiring{links: map[network.Link]*tenure{}, inner: map[network.Endpoint]bool{}}
+// wire works out the links and hosts. An error is in the topology that the user gave; of a
+// growing source, it is a note.
+func (s *survey) wire(given network.Topology, growing bool) (*wiring, error) {
+	w := &wiring{growing: growing, links: map[network.Link]*tenure{}, inner: map[network.Endpoint]bool{}}
 	r := s.resolver()
 	for _, link := range given.Links {
-		if err := w.addLink(r, link, &tenure{until: math.MaxUint64, given: true}); err != nil {
+		if err := w.addLink(r, link, &tenure{until: math.MaxUint64, given: true}); err != nil && growing {
+			w.notes = addNote(w.notes, "the link %s - %s is left out so far: %v", link[0], link[1], err)
+		} else if err != nil {
 			return nil, fmt.Errorf("the link %s - %s: %w", link[0], link[1], err)
 		}
 	}

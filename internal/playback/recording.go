@@ -34,6 +34,8 @@ var (
 type Options struct {
 	// Topology adds links and hosts to those discovered. Its ports may be names.
 	Topology network.Topology
+	// Growing says that the source is being recorded, so that Topology may name what is yet to come.
+	Growing bool
 	// Progress, if set, is called now and then during a long survey or seek, with the number of
 	// events read and the number to read, which is zero if unknown.
 	Progress func(done, total int64)
@@ -102,7 +104,7 @@ func (r *Recording) Extend(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	s.settle()
-	w, err := s.wire(r.options.Topology)
+	w, err := s.wire(r.options.Topology, r.options.Growing)
 	if err != nil {
 		return false, &TopologyError{err}
 	}

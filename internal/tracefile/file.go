@@ -72,7 +72,7 @@ func randomIdentity() uint64 {
 // [ErrRecording] if another process is recording it.
 func Continue(path string) (f *File, err error) {
 	err = whileLocked(func() error {
-		if f, err = tryContinue(path); errors.Is(err, errLocked) && isServed(path) {
+		if f, err = tryContinue(path); errors.Is(err, errLocked) && IsServed(path) {
 			return ErrRecording
 		}
 		return err

@@ -50,7 +50,8 @@ func dial(path string) (conn net.Conn, err error) {
 	return conn, err
 }
 
-func isServed(path string) bool {
+// IsServed reports whether a recorder is at work on a trace.
+func IsServed(path string) bool {
 	conn, err := dial(path)
 	if err == nil {
 		_ = conn.Close()
