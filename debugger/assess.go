@@ -123,11 +123,11 @@ func (a *assessor) findLoops(looping forward.Answer) {
 		for _, v := range cycle {
 			nodes = withNodes(nodes, []*model.Node{v.At().Node})
 		}
-		entering := a.Reaching(cycle[0], bdd.Full)
+		entering := a.Reaching(cycle[0], round)
 		here, _ := a.atStarts(func(v *forward.Vertex) bdd.Set {
 			set := rest[v.Index]
 			if cycles < maxCycles {
-				set = a.Sets.And(a.Sets.And(set, round), entering[v.Index])
+				set = a.Sets.And(set, entering[v.Index])
 			}
 			rest[v.Index] = a.Sets.Minus(rest[v.Index], set)
 			return set

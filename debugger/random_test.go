@@ -144,7 +144,8 @@ type specimen struct {
 }
 
 func specimens() (all []specimen) {
-	for i := range uint64(4 * 3 * 2) {
+	const ipPackets = 4 * 3 * 2
+	for i := range uint64(ipPackets + 1) {
 		var p specimen
 		p.header.Set(flow.EthType, flow.Uint(flow.EthIPv4))
 		p.header.Set(flow.IPTTL, flow.Uint(64))
@@ -152,6 +153,15 @@ func specimens() (all []specimen) {
 		p.header.Set(flow.IPSrc, flow.Uint(10<<24+i/4%3))
 		p.header.Set(flow.VLANTCI, flow.Uint(i/12*0x1005))
 		p.header.Set(flow.CTNextState, flow.Uint(flow.CTTracked|flow.CTNew))
+		if i/4%3 == 2 {
+			p.header.Set(flow.CTNextState, flow.Uint(flow.CTTracked|flow.CTEstablished))
+			p.header.Set(flow.CTNextMark, flow.Uint(1))
+		}
+		if i == ipPackets {
+			p.header = flow.Header{}
+			p.header.Set(flow.EthType, flow.Uint(flow.EthARP))
+			p.header.Set(flow.CTNextState, flow.Uint(flow.CTTracked|flow.CTNew))
+		}
 		for v := range forward.FirstWorld {
 			if p.header[v/64]>>(63-v%64)&1 != 0 {
 				p.bits = append(p.bits, v)
@@ -214,11 +224,17 @@ func seeds(t *testing.T, n uint64, test func(*sandbox)) {
 }
 
 func TestSetsOfPacketsAgreeWithTracingEach(t *testing.T) {
-	packets, loops := specimens(), 0
-	seeds(t, 300, func(s *sandbox) {
+	agreeWithTracingEach(t, func(s *sandbox) {
 		for range 50 {
 			s.change()
 		}
+	})
+}
+
+func agreeWithTracingEach(t *testing.T, fill func(*sandbox)) {
+	packets, loops := specimens(), 0
+	seeds(t, 300, func(s *sandbox) {
+		fill(s)
 		engine, tracer := forward.NewEngine(forward.NewFacts(s.net)), forward.NewEngine(forward.NewFacts(s.net))
 		var a assessor
 		a.explore(engine, flow.Match{}, engine.Entries())
@@ -266,17 +282,21 @@ func (c *checker) affects(kind Kind, entry forward.Entry, p *specimen) bool {
 }
 
 func TestIncrementalFindingsEqualThoseFromScratch(t *testing.T) {
+	equalThoseFromScratch(t, 90, func(s *sandbox, _ int) []model.Change { return s.change() })
+}
+
+func equalThoseFromScratch(t *testing.T, networks uint64, change func(s *sandbox, step int) []model.Change) {
 	packets, seen := specimens(), map[Kind]int{}
 	type packetAt struct {
 		entry forward.Entry
 		index int
 	}
-	seeds(t, 90, func(s *sandbox) {
+	seeds(t, networks, func(s *sandbox) {
 		c := newChecker(s.net, nil, nil)
 		c.collectAt = 2000
 		delivered := map[packetAt]bool{}
-		for range 60 {
-			if err := c.observe(s.t.Context(), trigger{changes: s.change()}); err != nil {
+		for step := range 60 {
+			if err := c.observe(s.t.Context(), trigger{changes: change(s, step)}); err != nil {
 				s.t.Fatal(err)
 			}
 			fresh := newChecker(s.net, nil, nil)

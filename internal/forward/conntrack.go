@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/med/med/internal/bdd"
 	"github.com/med/med/internal/flow"
 	"github.com/med/med/internal/ofctl"
 )
@@ -42,8 +43,18 @@ func (r *run) untrack(t *thread) {
 func (r *run) track(t *thread, a flow.CT) {
 	r.assume(r.at.node, ConnectionState, "")
 	base := len(r.threads)
-	r.answer(t, a)
-	r.keep(t)
+	zone := bitString{value: flow.Uint(uint64(a.Zone))}
+	if a.ZoneSrc.Field != flow.NoField {
+		zone = r.load(t, a.ZoneSrc)
+	}
+	// In the zone that it came back from, the packet finds its connection as it left it.
+	back, elsewhere := r.split(t, r.markedIn(t, zone))
+	if back != nil {
+		r.answer(back, zone, false)
+	}
+	if elsewhere != nil {
+		r.answer(elsewhere, zone, true)
+	}
 	for _, action := range a.Actions {
 		r.each(base, func(t *thread) {
 			if nat, ok := action.(flow.NAT); ok {
@@ -78,8 +89,34 @@ func (r *run) recirculate(t *thread, table uint8) {
 	r.handOver(r.translated(t), next)
 }
 
-// answer fills the connection fields. For a set, only the bits that the switch reads are worth it.
-func (r *run) answer(t *thread, a flow.CT) {
+// marked reports whether t's packets are tracked, and have other marks than the tracker's answer.
+func (r *run) marked(t *thread) bool {
+	set := func(f flow.Field) bool {
+		span, read := f.Span(), r.of(r.at.node).read.Get(f)
+		first, _ := t.packet.findMove(span.Start)
+		last, _ := t.packet.findMove(span.Start + span.Bits)
+		return t.packet.free.Get(f).And(read) != read ||
+			slices.ContainsFunc(t.packet.moves[first:last], func(m move) bool { return m.from/64 < flow.AnswerWord })
+	}
+	return t.packet.value.Get(flow.CTState).Lo&flow.CTTracked != 0 && (r.concrete || set(flow.CTMark) || set(flow.CTLabel))
+}
+
+// markedIn returns those of t's packets that have got their marks in a zone.
+func (r *run) markedIn(t *thread, zone bitString) bdd.Set {
+	if !r.marked(t) {
+		return bdd.Empty
+	}
+	before, same := t.packet.read(flow.CTZone.Span()), t.set
+	for i := 0; i < flow.CTZone.Span().Bits && same != bdd.Empty; i++ {
+		a, b := before.bit(r.Sets, i), zone.bit(r.Sets, i)
+		same = r.Sets.Minus(same, r.Sets.Or(r.Sets.Minus(a, b), r.Sets.Minus(b, a)))
+	}
+	return same
+}
+
+// answer fills the connection fields, and keeps t. For a set, only the bits that the switch reads
+// are worth it.
+func (r *run) answer(t *thread, zone bitString, marksToo bool) {
 	fill := func(dst flow.Field, src flow.Span) {
 		mask := allBits
 		if !r.concrete {
@@ -89,13 +126,7 @@ func (r *run) answer(t *thread, a flow.CT) {
 			r.write(t, dst.Span(), t.packet.read(src), mask)
 		}
 	}
-	zone := bitString{value: flow.Uint(uint64(a.Zone))}
-	if a.ZoneSrc.Field != flow.NoField {
-		zone = r.load(t, a.ZoneSrc)
-	}
-	// In the zone that it came back from, the packet finds its connection as it left it.
-	before, known := t.packet.constant(flow.CTZone.Span())
-	if tracked := t.packet.value.Get(flow.CTState).Lo&flow.CTTracked != 0; !tracked || !known || !zone.free.IsZero() || before != zone.value {
+	if marksToo {
 		fill(flow.CTMark, flow.CTNextMark.Span())
 		fill(flow.CTLabel, flow.CTNextLabel.Span())
 	}
@@ -108,6 +139,7 @@ func (r *run) answer(t *thread, a flow.CT) {
 	for _, pair := range tuple {
 		fill(pair.original, pair.current.Span())
 	}
+	r.keep(t)
 }
 
 func (r *run) flag(t *thread, state uint64) {

@@ -22,13 +22,16 @@ type Facts struct {
 }
 
 type nodeFacts struct {
-	programs map[uint64]bool // by table and Program
-	liveness liveness
+	programs map[program]bool
+	// nonIP leaves out the rules for IP. ARP has no use for a connection zone, say.
+	liveness, nonIP liveness
 	// ports has, in order, those that were ever listed, linked or named by a rule, and spare.
 	ports []uint32
 	// spare is the one more edge port of a switch whose ports were never listed.
 	spare           uint32
 	read, rewritten flow.Header
+	// loadedByPort has the bits that table 0 sets in rules for an input port.
+	loadedByPort flow.Header
 	// entangled says that a copy of a packet may depend on or affect what the original does,
 	// through the stack, the action set or exit.
 	entangled bool
@@ -37,6 +40,13 @@ type nodeFacts struct {
 	resubmits bool
 	// layered says that a router has interfaces that lie on others.
 	layered bool
+}
+
+// A program stands for the rules of a table that have the same actions.
+type program struct {
+	number uint32
+	table  uint8
+	forIP  bool
 }
 
 // NewFacts returns the facts of a network. They are gathered as they are needed.
@@ -49,6 +59,7 @@ func (f *Facts) Complete() {
 	}
 	for _, node := range f.Network.Nodes {
 		f.of(node).liveness.settle()
+		f.of(node).nonIP.settle()
 	}
 	f.complete = true
 }
@@ -64,7 +75,7 @@ func (f *Facts) Learn(changes []model.Change) {
 		}
 		if node := change.Node; node != nil && node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
 			f.learn(f.nodes[node.Index], change.New)
-			f.complete = f.complete && !f.nodes[node.Index].liveness.stale
+			f.complete = f.complete && !f.nodes[node.Index].liveness.stale && !f.nodes[node.Index].nonIP.stale
 		}
 	}
 	if hostsChanged {
@@ -77,7 +88,7 @@ func (f *Facts) of(node *model.Node) *nodeFacts {
 		return f.nodes[node.Index]
 	}
 	f.nodes = append(f.nodes, make([]*nodeFacts, max(0, node.Index+1-len(f.nodes)))...)
-	n := &nodeFacts{programs: map[uint64]bool{}}
+	n := &nodeFacts{programs: map[program]bool{}}
 	f.nodes[node.Index] = n
 	for _, port := range node.Ports {
 		f.learn(n, port)
@@ -137,20 +148,7 @@ func (n *nodeFacts) name(port uint32) {
 func (f *Facts) learn(n *nodeFacts, object any) {
 	switch o := object.(type) {
 	case *model.Rule:
-		for _, t := range o.Match.Terms {
-			n.read[t.Word] |= t.Mask
-			f.marksRead = f.marksRead || t.Word == flow.MarkWord
-			if t.Word == flow.PipelineWord && t.Mask>>32 != 0 {
-				n.name(uint32(t.Value >> 32))
-			}
-		}
-		f.rules++
-		n.liveness.learnMatch(o)
-		if key := uint64(o.Table)<<32 | uint64(o.Program); !n.programs[key] {
-			n.programs[key] = true
-			n.liveness.learnProgram(o.Table, o.Actions)
-			f.learnActions(n, o.Actions)
-		}
+		f.learnRule(n, o)
 	case *model.Route:
 		f.rules++
 	case *model.Group:
@@ -158,6 +156,7 @@ func (f *Facts) learn(n *nodeFacts, object any) {
 			n.name(bucket.WatchPort)
 			n.watches = n.watches || bucket.WatchPort != flow.PortAny
 			n.liveness.learnProgram(groupTable, inSetOrder(bucket.Actions))
+			n.nonIP.learnProgram(groupTable, inSetOrder(bucket.Actions))
 			f.learnActions(n, bucket.Actions)
 		}
 	case *model.SwitchConfig:
@@ -172,6 +171,38 @@ func (f *Facts) learn(n *nodeFacts, object any) {
 		n.layered = n.layered || o.Master != "" || o.Kind == "vlan" || o.Kind == "vrf"
 	case *model.Policy:
 		f.marksRead = f.marksRead || slices.ContainsFunc(o.Rules, func(rule routing.Rule) bool { return rule.MarkMask != 0 })
+	}
+}
+
+func (f *Facts) learnRule(n *nodeFacts, rule *model.Rule) {
+	for _, t := range rule.Match.Terms {
+		n.read[t.Word] |= t.Mask
+		f.marksRead = f.marksRead || t.Word == flow.MarkWord
+		if t.Word == flow.PipelineWord && t.Mask>>32 != 0 {
+			n.name(uint32(t.Value >> 32))
+			n.learnLoads(rule)
+		}
+	}
+	f.rules++
+	key := program{uint32(rule.Program), rule.Table, flow.IsIP.MetBy(rule.Match)}
+	if n.liveness.learnMatch(rule); !key.forIP {
+		n.nonIP.learnMatch(rule)
+	}
+	if n.programs[key] {
+		return
+	}
+	n.programs[key] = true
+	if n.liveness.learnProgram(rule.Table, rule.Actions); !key.forIP {
+		n.nonIP.learnProgram(rule.Table, rule.Actions)
+	}
+	f.learnActions(n, rule.Actions)
+}
+
+func (n *nodeFacts) learnLoads(rule *model.Rule) {
+	for _, action := range rule.Actions {
+		if a, ok := action.(flow.SetField); ok && rule.Table == 0 {
+			n.loadedByPort.Write(a.Field.Span(), allBits, a.Mask)
+		}
 	}
 }
 

@@ -19,7 +19,7 @@ type Fates map[Fate]map[*shape]bdd.Set
 func (g *Graph) FatesFrom(from *Vertex, set bdd.Set, looping Answer) Fates {
 	fates := Fates{}
 	add := func(fate Fate, packet *shape, set bdd.Set) {
-		if from.port != theEntry {
+		if !from.resume.bound {
 			set = g.OfAnyEntry(set)
 		}
 		if set != bdd.Empty {
@@ -33,7 +33,7 @@ func (g *Graph) FatesFrom(from *Vertex, set bdd.Set, looping Answer) Fates {
 	for ; len(queue) > 0; queue = queue[1:] {
 		v := queue[0]
 		for _, edge := range v.Edges {
-			switch taking := g.Sets.And(flow[v], edge.May); edge.Outcome() {
+			switch taking := g.across(edge, flow[v]); edge.Outcome() {
 			case Onward:
 				if grown := g.Sets.Or(flow[edge.To], taking); edge.To != nil && grown != flow[edge.To] {
 					flow[edge.To], queue = grown, append(queue, edge.To)

@@ -51,7 +51,6 @@ type Vertex struct {
 	actions []flow.Action
 	queued  bool
 	blind   bool // its step holds for every input port
-	shares  bool // it leads to a vertex of theEntry
 	visit   uint8
 }
 
@@ -245,10 +244,9 @@ func (g *Graph) spread(v *Vertex) {
 		if edge.Why != goesOn {
 			continue
 		}
-		if set := g.Sets.And(v.Reach, edge.May); set != bdd.Empty {
+		if set := g.across(*edge, v.Reach); set != bdd.Empty {
 			if edge.To == nil {
 				edge.To = g.successor(v, edge.next)
-				v.shares = v.shares || edge.next.port == theEntry && v.port != theEntry
 			}
 			g.reach(edge.To, set)
 		}
@@ -284,6 +282,7 @@ func (g *Graph) expand(v *Vertex) {
 	if v.resume.active && v.covered == bdd.Empty {
 		g.run.packets = g.Sets.Sometimes(v.Reach, pastDestinations)
 	}
+	g.run.packets = g.Sets.And(g.run.packets, g.boundValues(v))
 	v.covered = g.Sets.Or(v.covered, g.run.packets)
 	g.scratch = g.scratch[:0]
 	if g.Versions == nil {
@@ -322,7 +321,7 @@ func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
 			return result
 		}
 	}
-	r.entering = !v.Afar
+	r.entering = !v.Afar && !v.resume.bound
 	r.step(v.place, v.actions, nil)
 	first := len(g.shared)
 	g.shared = append(g.shared, r.joinExits()...)
@@ -341,7 +340,7 @@ func (r *run) joinExits() []*Exit {
 	seen := make(map[Exit]*Exit, len(r.exits))
 	kept := r.exits[:0]
 	for _, x := range r.exits {
-		key := Exit{End: x.End, Out: x.Out, Steering: x.Steering, next: x.next, by: x.by, notFrom: x.notFrom}
+		key := Exit{End: x.End, Out: x.Out, Steering: x.Steering, next: x.next, binds: x.binds, by: x.by, notFrom: x.notFrom}
 		if twin := seen[key]; twin != nil {
 			twin.When, twin.May, twin.alone = r.Sets.Or(twin.When, x.When), r.Sets.Or(twin.May, x.May), r.Sets.Or(twin.alone, x.alone)
 		} else {

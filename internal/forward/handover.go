@@ -9,21 +9,6 @@ import (
 // To follow them once and not once for each port, a step hands its packets over to another vertex
 // wherever that lets it forget how they got there.
 
-// theEntry is the input port of a vertex that serves many entries. It is a reserved number that has
-// no meaning in OpenFlow. Which entry it is, the input port of the original header says.
-const theEntry = 0xfffffff0
-
-var entrySpan = flow.InPort.Span()
-
-func enteredAt(sets *bdd.Space, port uint32) bdd.Set {
-	return untouched.having(sets, entrySpan, flow.Uint(uint64(port)))
-}
-
-// OfAnyEntry returns the packets that are in set for some entry.
-func (e *Engine) OfAnyEntry(set bdd.Set) bdd.Set {
-	return e.Sets.Forget(set, bdd.Var(entrySpan.Start), bdd.Var(entrySpan.Start+entrySpan.Bits))
-}
-
 // separable reports whether what follows a packet's last resubmit may be a step of its own.
 func (r *run) separable() bool {
 	return !r.concrete && !r.of(r.at.node).entangled && !r.recursive[r.at.node]
@@ -43,34 +28,39 @@ func (r *run) forgets(t *thread, table uint8) bool {
 // liveFor returns the bits of t's packets that matter from a table on.
 func (r *run) liveFor(t *thread, table uint8) (live flow.Header) {
 	facts := r.of(r.at.node)
-	if use := facts.liveness.tables[table]; use != nil {
+	tables := facts.liveness.tables
+	if facts.rewritten.Get(flow.EthType).IsZero() && !r.Sets.Meets(t.set, r.holding(t, flow.IPTTL)) {
+		tables = facts.nonIP.tables
+	}
+	if use := tables[table]; use != nil {
 		live = use.live
 	}
 	// A later ct in the same zone finds the marks that exec has set.
-	set := func(f flow.Field) bool { return t.packet.free.Get(f).And(facts.read.Get(f)) != facts.read.Get(f) }
-	if t.packet.value.Get(flow.CTState).Lo&flow.CTTracked != 0 && (set(flow.CTMark) || set(flow.CTLabel)) {
+	if r.marked(t) {
 		live.Write(flow.CTState.Span(), allBits, flow.Uint(flow.CTTracked))
 		for _, f := range [...]flow.Field{flow.CTZone, flow.CTMark, flow.CTLabel} {
 			live.Set(f, allBits)
 		}
+	} else if live.Get(flow.CTState).Lo&flow.CTTracked != 0 { // cleared marks would pass for such
+		live.Set(flow.CTMark, allBits)
+		live.Set(flow.CTLabel, allBits)
 	}
 	return live
 }
 
 // handOver sends t's packets to a step of their own, which many others may lead to as well.
 func (r *run) handOver(t *thread, to resume) {
-	to.active, to.by = true, t.by
+	to.active, to.by, to.bound = true, t.by, r.at.resume.bound
 	r.readInPort = true
-	packet, set := t.packet, t.set
+	packet, binds := t.packet, bdd.Empty
 	if r.separable() && to.actionSet == nil {
 		live := r.liveFor(t, to.table)
 		packet = r.shapeArena.copyOf(packet)
 		packet.keepOnly(&live, flow.PipelineWord+1, flow.AnswerWord)
 		if r.entering && inPort(t) == r.at.port && r.at.port < flow.PortMax && live.Get(flow.InPort).IsZero() {
-			packet.set(flow.InPort, flow.Uint(theEntry))
-			set = r.Sets.And(set, enteredAt(r.Sets, r.at.port))
+			to.bound, binds = true, r.bind(packet, &live)
 		}
 	}
 	next := place{r.at.node, uint32(packet.value.Get(flow.InPort).Lo), r.keepShape(packet), to}
-	r.exit(t, Exit{Out: flow.PortAny, next: next}).When = set
+	r.exit(t, Exit{Out: flow.PortAny, next: next, binds: binds})
 }

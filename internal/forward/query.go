@@ -29,11 +29,7 @@ func (g *Graph) solve(initial bdd.Set, eval func(*Vertex, Answer) bdd.Set) Answe
 	for changed := true; changed; {
 		changed = false
 		for _, v := range g.order {
-			set := eval(v, answer)
-			if v.shares {
-				set = g.OfAnyEntry(set)
-			}
-			if set != answer[v.Index] {
+			if set := eval(v, answer); set != answer[v.Index] {
 				answer[v.Index], changed = set, g.cyclic
 			}
 		}
@@ -53,7 +49,7 @@ func (g *Graph) Possibly(goal Goal, avoid func(*Vertex) bool) Answer {
 			if goal(v, edge.Exit) {
 				set = g.Sets.Or(set, edge.May)
 			} else if edge.To != nil {
-				set = g.Sets.Or(set, g.Sets.And(edge.May, answer[edge.To.Index]))
+				set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, answer)))
 			}
 		}
 		return set
@@ -75,7 +71,7 @@ func (g *Graph) onward(v *Vertex, answer Answer) bdd.Set {
 	set := bdd.Empty
 	for _, edge := range v.Edges {
 		if edge.To != nil {
-			set = g.Sets.Or(set, g.Sets.And(edge.May, answer[edge.To.Index]))
+			set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, answer)))
 		}
 	}
 	return set
@@ -94,7 +90,7 @@ func (g *Graph) forEveryChoice(initial bdd.Set, goal Goal) Answer {
 			if goal(v, edge.Exit) {
 				set = g.Sets.Or(set, edge.When)
 			} else if edge.To != nil {
-				set = g.Sets.Or(set, g.Sets.And(edge.When, answer[edge.To.Index]))
+				set = g.Sets.Or(set, g.Sets.And(edge.When, g.beyond(edge, answer)))
 			}
 		}
 		return g.Sets.Always(set, firstChoice)
@@ -158,15 +154,19 @@ func (g *Graph) Outliving(ttl int, looping Answer) Answer {
 }
 
 // Cycle returns the vertices of a cycle that the least packet of set can go round from v, and all
-// the packets that can go round it. set must be a part of looping at v, and not empty.
+// the packets that can go round it from its first vertex. set must be a part of looping at v, and not empty.
 func (g *Graph) Cycle(v *Vertex, set bdd.Set, looping Answer) ([]*Vertex, bdd.Set) {
-	packet := g.Sets.Least(g.Sets.And(set, enteredAt(g.Sets, v.port)))
+	packet := g.Sets.Least(set)
 	var path []*Vertex
 	var taken []bdd.Set
 	for !slices.Contains(path, v) {
 		edge := v.Edges[slices.IndexFunc(v.Edges, func(edge Edge) bool {
-			return edge.To != nil && g.Sets.Holds(edge.May, packet) && g.Sets.Holds(looping[edge.To.Index], packet)
+			return edge.To != nil && g.Sets.Holds(edge.May, packet) && g.Sets.Holds(g.beyond(edge, looping), packet)
 		})]
+		if edge.binds != bdd.Empty {
+			packet = append(packet, g.Sets.Least(edge.binds)...)
+			slices.Sort(packet)
+		}
 		path, taken, v = append(path, v), append(taken, edge.May), edge.To
 	}
 	first, round := slices.Index(path, v), bdd.Full
@@ -189,7 +189,7 @@ func (g *Graph) Flow(from Answer) Answer {
 				if edge.To == nil {
 					continue
 				}
-				if set := g.Sets.Or(flow[edge.To.Index], g.Sets.And(flow[v.Index], edge.May)); set != flow[edge.To.Index] {
+				if set := g.Sets.Or(flow[edge.To.Index], g.across(edge, flow[v.Index])); set != flow[edge.To.Index] {
 					flow[edge.To.Index], changed = set, g.cyclic
 				}
 			}

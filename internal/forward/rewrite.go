@@ -101,6 +101,10 @@ func (r *run) load(t *thread, src flow.Slice) bitString {
 
 // store writes the masked bits of b to those of t's packets that have the field, and keeps all.
 func (r *run) store(t *thread, dst flow.Slice, b bitString, mask flow.Value) {
+	if b.holdsBound() && !inRegisters(dst.Field.Span().Start) {
+		r.spell(t, b, func(t *thread, b bitString) { r.store(t, dst, b, mask) })
+		return
+	}
 	if dst.Field == flow.IPTOS {
 		mask = mask.AndNot(ecnBits.Shr(dst.Offset))
 	}

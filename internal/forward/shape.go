@@ -28,6 +28,14 @@ type bitString struct {
 	from        []uint16 // the original bit behind each free one, least significant first
 }
 
+// bit returns the original headers for which a bit of b is set.
+func (b bitString) bit(sets *bdd.Space, i int) bdd.Set {
+	if b.free.Shr(i).Lo&1 == 0 {
+		return truth(b.value.Shr(i).Lo&1 != 0)
+	}
+	return sets.Literal(bdd.Var(b.from[i]), true, bdd.Full)
+}
+
 var allBits = flow.Ones(128)
 
 func (s *shape) findMove(bit int) (int, bool) {

@@ -12,7 +12,7 @@ import (
 const rulesPerSlice = 128
 
 // Slices cuts a scope into disjoint ones that can be explored apart. A network that forwards by
-// destination is cut by prefix; any other stays whole.
+// destination is cut by prefix; any other, at most by Ethernet type.
 func (f *Facts) Slices(scope flow.Match) []flow.Match {
 	f.Complete()
 	var busiest []flow.Match
@@ -48,8 +48,15 @@ func (f *Facts) cut(cuts []flow.Match, scope flow.Match, matches []flow.Match) [
 			}
 		}
 	}
+	if open := arpBit &^ f.rewritten[0] &^ scope.Term(0).Mask; open != 0 && len(matches) > 8*rulesPerSlice {
+		return append(cuts, scope.Fixing(0, open, open), scope.Fixing(0, open, 0))
+	}
 	return append(cuts, scope)
 }
+
+// arpBit is set in the Ethernet type of ARP and in neither of IP's. In a large pipeline they take
+// different ways, each long enough for a processor.
+const arpBit = uint64(flow.EthARP&^flow.EthIPv4&^flow.EthIPv6) << 48
 
 // overlapping returns the matches of a node's rules that overlap a scope, unless it cannot have
 // more than atLeast, or than one slice takes.

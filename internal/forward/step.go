@@ -22,6 +22,7 @@ type resume struct {
 	// continued says that Open vSwitch goes on with one translation, where ct begins another.
 	continued   bool
 	resubmitted bool // the table's miss configuration does not apply
+	bound       bool // the entry is in variables
 	table       uint8
 	depth       uint8
 	passes      uint8 // through the connection tracker
@@ -39,7 +40,8 @@ type Exit struct {
 	Out      uint32
 	Steering Steering
 
-	next  place // its packet is set for an exit that ends too, where that is of use
+	next  place   // its packet is set for an exit that ends too, where that is of use
+	binds bdd.Set // the values of the entry's variables, or Empty
 	by    address
 	trail *list[Use]
 	// A switch does not send a packet back out of its input port. The step leaves that to its
@@ -117,7 +119,7 @@ type run struct {
 	name       []byte
 	at         place
 	packets    bdd.Set // those of the shape that are to be run
-	entering   bool    // the packets are still in the node where they were put in
+	entering   bool    // the packets are in the node where they were put in, and not yet bound
 
 	exits []*Exit
 	ties  []tie

@@ -28,7 +28,7 @@ func (g *Graph) gatherVersions(v *Vertex) {
 		for _, x := range exits {
 			when, may := g.Sets.And(x.When, version), g.Sets.And(x.May, version)
 			i := slices.IndexFunc(g.scratch[:first], func(y *Exit) bool {
-				return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.next == x.next
+				return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.next == x.next && y.binds == x.binds
 			})
 			if i < 0 {
 				guarded := g.keepExit(x)
