@@ -188,8 +188,12 @@ func (c *checker) giveUp(t trigger, scopes []flow.Match) {
 	at := site{kind: KindUnknown, why: forward.TooComplex}
 	i := slices.IndexFunc(c.open, func(f *finding) bool { return f.sites[0] == at })
 	if i < 0 {
+		cause := t.cause(nil)
+		if t.dump {
+			cause.Text, cause.Replaced = "the dump as a whole", ""
+		}
 		i, c.open = len(c.open), append(c.open, &finding{sites: []site{at}, opened: t.at, Finding: Finding{
-			Kind: KindUnknown, From: t.at.Time, Cause: t.cause(nil), Rules: []NodeRule{},
+			Kind: KindUnknown, From: t.at.Time, Cause: cause, Rules: []NodeRule{},
 			Reason: fmt.Sprintf("not checked: %v, past MED's limit of %d nodes in a decision diagram; med trace still follows single packets", bdd.ErrTooLarge, c.engine.Sets.Allowed()),
 		}})
 		defer c.announce(c.open[i])

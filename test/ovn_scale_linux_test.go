@@ -79,15 +79,14 @@ func awaitFlows(central *ovntest.Central, vms []vm) {
 
 // generatedOVN returns a folder of dumps of one chassis whose br-int has about that many flows.
 // If MED_OVN_DUMPS names a folder, they are kept there from one run to the next.
-func generatedOVN(t testing.TB, flows int) string {
-	folder := filepath.Join(cmp.Or(os.Getenv("MED_OVN_DUMPS"), t.TempDir()), fmt.Sprintf("ovn%dk", flows/1000))
+func generatedOVN(t testing.TB, flows, subnetSize int) string {
+	folder := filepath.Join(cmp.Or(os.Getenv("MED_OVN_DUMPS"), t.TempDir()), fmt.Sprintf("ovn%dk-%d", flows/1000, subnetSize))
 	if _, err := os.Stat(folder); err == nil {
 		return folder
 	}
 	central, chassis := ovntest.Start(t), ovstest.Start(t)
 	central.Join(chassis, ovntest.Chassis{Name: "hv", EncapIP: "192.0.2.1"})
 	central.Nbctl("lr-add", "router")
-	const subnetSize = 20
 	// The first two subnets tell how many more it takes.
 	for subnets, wanted := 0, 2; subnets < wanted; {
 		var vms []vm
@@ -108,9 +107,9 @@ func generatedOVN(t testing.TB, flows int) string {
 }
 
 func benchmarkAtOVNSizes(b *testing.B, run func(b *testing.B, folder string)) {
-	for _, flows := range []int{5_000, 50_000} {
-		b.Run(fmt.Sprint(flows, " flows"), func(b *testing.B) {
-			run(b, generatedOVN(b, flows))
+	for _, size := range []struct{ flows, ports int }{{5_000, 20}, {50_000, 20}, {50_000, 100}} {
+		b.Run(fmt.Sprintf("%d flows/%d ports a switch", size.flows, size.ports), func(b *testing.B) {
+			run(b, generatedOVN(b, size.flows, size.ports))
 			b.ReportMetric(b.Elapsed().Seconds()/float64(b.N), "s/op")
 		})
 	}
