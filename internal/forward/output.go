@@ -23,6 +23,7 @@ func portLive(node *model.Node, number uint32) bool {
 
 // output sends a copy of t's packets to a port, reserved or not, and keeps t.
 func (r *run) output(t *thread, port uint32, at frame) {
+	r.depth = at.depth
 	switch port {
 	case flow.PortTable:
 		at.last = false
@@ -190,11 +191,15 @@ func (r *run) onWire(t *thread, do func(*thread)) {
 
 // cross sends t's packets over a link. The packet's mark survives only a patch port.
 func (r *run) cross(t *thread, out uint32, peer model.End) {
-	keep := keepFrame
+	next, keep := place{node: peer.Node, port: peer.Port}, keepFrame
 	if isPatch(r.at.node.Ports[out]) {
-		keep = keepMark
+		// The translation goes on there, one level deeper. Sets would need a vertex for each depth.
+		if keep = keepMark; r.concrete {
+			next.resume.depth = r.depth + 1
+		}
 	}
-	r.exit(t, Exit{Out: out, next: place{node: peer.Node, port: peer.Port, packet: r.leaving(t, keep)}})
+	next.packet = r.leaving(t, keep)
+	r.exit(t, Exit{Out: out, next: next})
 }
 
 // deliver sends t's packets out of an edge port.

@@ -37,7 +37,7 @@ func (r *run) pipeline(t *thread, actions []flow.Action) {
 	if actions != nil {
 		t.end = End{Why: DropRule}
 		r.apply(t, actions, frame{})
-	} else {
+	} else if from.depth <= maxDepth || !r.exhausted(t, frame{depth: from.depth}) {
 		r.runTable(t, t.packet, frame{table: from.table, depth: from.depth, last: r.separable()}, !from.resubmitted)
 	}
 	r.runActionSets(0, frame{table: from.table, depth: from.depth})

@@ -13,7 +13,7 @@ type place struct {
 	node   *model.Node
 	port   uint32
 	packet *shape
-	resume resume // zero at a port
+	resume resume // not active at a port
 }
 
 // A resume is the rest of a pipeline, for a copy of a packet that goes on by itself.
@@ -138,6 +138,7 @@ type run struct {
 	aborted   bdd.Set // the packets whose translation failed
 	nextVar   bdd.Var
 	performed int
+	depth     uint8 // of the output that is being performed
 
 	threadArena arena[thread]
 	shapeArena  arena[shape]
