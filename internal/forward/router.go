@@ -258,8 +258,8 @@ func (r *run) routeBy(t *thread, l lookup, rule *routing.Rule, id uint32) *threa
 			r.nextVar++
 		}
 		rest = r.Sets.Minus(rest, set)
-		// IPv4 never suppresses a route that is an error.
-		suppressed := route.Dst.Bits() < rule.MinPrefix && (l.ipv6 || !refuses(kind))
+		// The kernel never suppresses a route that is an error.
+		suppressed := route.Dst.Bits() < rule.MinPrefix && !refuses(kind)
 		if kind == routing.Throw || suppressed {
 			undecided = r.Sets.Or(undecided, set)
 		} else if i := slices.IndexFunc(effects, func(e routed) bool {

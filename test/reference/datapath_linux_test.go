@@ -50,8 +50,8 @@ var translation = regexp.MustCompile(`(?m)^recirc\((\w+)\) - resume|^Datapath ac
 
 // trace follows a packet through all of its translations. The command itself resumes those that
 // come back from the connection tracker, in order.
-func (d *datapath) trace(packet string, header flow.Header) {
-	output := d.ovs.Appctl("ofproto/trace", append([]string{"--names", d.bridge, packet}, d.options...)...)
+func (d *datapath) trace(packet string, header flow.Header) error {
+	output, err := d.ovs.Instance.Appctl(d.t.Context(), "ofproto/trace", append([]string{"--names", d.bridge, packet}, d.options...)...)
 	d.log.WriteString(output)
 	d.recirculated = map[string][]flow.Header{}
 	for _, found := range translation.FindAllStringSubmatch(output, -1) {
@@ -64,6 +64,7 @@ func (d *datapath) trace(packet string, header flow.Header) {
 			d.perform(actions, header)
 		}
 	}
+	return err
 }
 
 // arguments splits a list at the commas that lie outside brackets.

@@ -46,8 +46,8 @@ func overSeeds(t *testing.T, usual, perSeed int, wanted []string, run func(*test
 		}
 	}
 	t.Log(counts)
-	if counts["unknown"]*200 > counts["packets"] {
-		t.Errorf("%d of %d packets were unknown", counts["unknown"], counts["packets"])
+	if untested := counts["unknown"] + counts["no reference"]; untested*200 > counts["packets"] {
+		t.Errorf("%d of %d packets were unknown, or had no answer to compare with", untested, counts["packets"])
 	}
 	for _, kind := range wanted {
 		if counts[kind] == 0 && counts["packets"] >= usual {

@@ -1,7 +1,9 @@
 package reference
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/med/med/debugger"
 	"github.com/med/med/internal/ofctl"
+	"github.com/med/med/internal/ovs"
 	"github.com/med/med/internal/ovs/ovstest"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
@@ -90,18 +93,25 @@ func install(s *ovstest.Switch, p *pipelines) map[string]string {
 
 func TestRandomPipelinesAgreeWithOpenVSwitch(t *testing.T) {
 	perSeed := setting(t, "MED_PACKETS_PER_SEED", 125)
-	instance := startBridges(t).Instance
+	instance, restart := startBridges(t).Instance, func() *ovs.Instance { return startBridges(t).Instance }
 	wanted := []string{"delivered", "dropped", "blackhole", "controller", "loop", "choices", "limit", "tracked", "several bridges"}
 	overSeeds(t, 4000, perSeed, wanted, func(t *testing.T, d dice, counts tally) {
 		s, p := ovstest.Attach(t, instance), newPipelines(d)
 		state := dumptest.LoadFiles(t, install(s, p))
 		for range perSeed {
-			comparePacket(t, s, state, p, counts)
+			err := comparePacket(t, s, state, p, counts)
+			if errors.Is(err, io.EOF) { // a few pipelines in a thousand crash Open vSwitch 3.1
+				instance = restart()
+				counts["no reference"]++
+				return
+			} else if err != nil {
+				t.Fatal(err)
+			}
 		}
 	})
 }
 
-func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipelines, counts tally) {
+func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipelines, counts tally) error {
 	packet, ours := p.packet(), ""
 	actual := datapath{t: t, ovs: s, bridge: bridges[0], down: map[string]bool{}}
 	for _, bridge := range bridges {
@@ -111,10 +121,16 @@ func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipe
 		const enough = 200
 		ours, actual.options = ",ct_next="+strings.ReplaceAll(tracked, ",", "|"), slices.Repeat([]string{"--ct-next", tracked}, enough)
 	}
-	actual.trace("dp_hash="+fmt.Sprint(p.between(1, 64))+","+packet, parsePacket(t, packet).Header)
+	if err := actual.trace("dp_hash="+fmt.Sprint(p.between(1, 64))+","+packet, parsePacket(t, packet).Header); err != nil {
+		return err
+	}
+	if strings.Contains(actual.log.String(), "Restoring actions: exit") { // a bug that docs/model.md names
+		counts["no reference"]++
+		return nil
+	}
 	paths, err := debugger.Trace(state, bridges[0], network.Packet(packet+ours))
 	if err != nil {
-		t.Fatal(err)
+		return err
 	}
 	model := summarise(t, paths.Paths)
 	counts["packets"]++
@@ -124,6 +140,7 @@ func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipe
 	if complaint := model.differs(&actual); complaint != "" {
 		t.Fatalf("%s\npacket: %s%s\nOpen vSwitch: %.60000s\nMED:\n%.60000s", complaint, packet, ours, &actual.log, describe(paths.Paths))
 	}
+	return nil
 }
 
 func parsePacket(t *testing.T, text string) ofctl.Packet {
