@@ -93,6 +93,9 @@ func (r *run) lookup(table *model.Table, key *shape, rest bdd.Set, conjunctions 
 		r.rules = r.rules[:base]
 		return missed
 	}
+	if !conjunctions {
+		rules = slices.DeleteFunc(rules, func(rule *model.Rule) bool { return isOrUnderClause(table, rule) })
+	}
 	slices.SortFunc(rules, func(a, b *model.Rule) int {
 		if a.Priority != b.Priority {
 			return int(b.Priority) - int(a.Priority)
@@ -107,7 +110,7 @@ func (r *run) lookup(table *model.Table, key *shape, rest bdd.Set, conjunctions 
 		first := len(r.claims)
 		clauses := r.claim(rules[:n], key, rest)
 		rest = r.award(first, rest)
-		if clauses != nil && conjunctions {
+		if clauses != nil {
 			first = len(r.claims)
 			r.claimConjunctions(table, clauses, key, rest)
 			r.joinClaims(first)
@@ -237,6 +240,20 @@ func IsClause(rule *model.Rule) bool {
 		if _, note := action.(flow.Note); !note {
 			_, clause := action.(flow.Conjunction)
 			return clause
+		}
+	}
+	return false
+}
+
+// isOrUnderClause reports whether a lookup with a conj_id passes over a rule. Of the rules with one
+// match, Open vSwitch then looks at the highest alone.
+func isOrUnderClause(table *model.Table, rule *model.Rule) bool {
+	if IsClause(rule) {
+		return true
+	}
+	for other := range table.Rules.Exactly(rule.Match) {
+		if other.Priority > rule.Priority && IsClause(other) && other.Match.Equal(rule.Match) {
+			return true
 		}
 	}
 	return false

@@ -163,6 +163,10 @@ func (d *datapath) set(h *flow.Header, key string) {
 	layer, inside := call(key)
 	switch layer {
 	case "skb_priority":
+	case "icmp", "icmpv6":
+		if h.Get(flow.IPFrag).Lo&flow.FragLater == 0 { // a later fragment has no such header
+			d.writeAll(h, layer, inside)
+		}
 	case "skb_mark":
 		d.write(h, layer, "", inside)
 	case "tunnel":
@@ -174,9 +178,13 @@ func (d *datapath) set(h *flow.Header, key string) {
 			h.Set(flow.TunMetadata0, d.value(option[1]))
 		}
 	default:
-		for name, value := range settingsIn(inside) {
-			d.write(h, layer, name, value)
-		}
+		d.writeAll(h, layer, inside)
+	}
+}
+
+func (d *datapath) writeAll(h *flow.Header, layer, settings string) {
+	for name, value := range settingsIn(settings) {
+		d.write(h, layer, name, value)
 	}
 }
 

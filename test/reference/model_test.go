@@ -93,7 +93,7 @@ var examples = map[string]example{
 	"Rewrites":             onSwitch("actions=mod_tp_dst:8080,2", "", "a:2", "tp_dst=8080"),
 	"`resubmit`":           onSwitch("in_port=1 actions=resubmit:5,3; in_port=5 actions=2", "", "a:2 a:3", ""),
 	"Limits on resubmits":  onSwitch("actions=2,resubmit(,0)", "", "blackhole", "limit of 64"),
-	"`conjunction`":        onSwitch("priority=5,ip actions=conjunction(1,1/2); priority=5,tcp actions=conjunction(1,2/2); priority=5,conj_id=1 actions=2", "", "a:2", ""),
+	"`conjunction`":        onSwitch("priority=5,ip actions=conjunction(1,1/2); priority=5,tcp actions=conjunction(1,2/2); priority=4,ip actions=3; priority=3,conj_id=1 actions=2", "", "a:2", ""),
 	"Action sets":          onSwitch("ip actions=write_actions(output:3,dec_ttl),goto_table:1; table=1,actset_output=3 actions=write_actions(output:2)", "", "a:2", "nw_ttl=63"),
 	"`clone`":              onSwitch("actions=write_actions(output:2),goto_table:1; table=1 actions=clone(output:3)", "", "a:3 a:2 a:2", ""),
 	"`exit`":               onSwitch("actions=write_actions(output:2),goto_table:1; table=1 actions=3,exit,4", "", "a:3", ""),

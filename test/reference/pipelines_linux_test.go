@@ -156,7 +156,11 @@ func (p *pipelines) bridge(index int) (groups, flows string) {
 			if p.ties {
 				rank /= 2
 			}
-			flows += p.rule(site{bridge: index, table: table}, 10+rank)
+			rule := p.rule(site{bridge: index, table: table}, 10+rank)
+			if strings.Contains(rule, "commit") { // which is refused for invalid packets
+				rule = strings.ReplaceAll(rule, "+inv", "-inv")
+			}
+			flows += rule
 		}
 		if !p.oneIn(5) {
 			flows += fmt.Sprintf("table=%d,priority=0,actions=%s\n", table, p.instructions(site{bridge: index, table: table}))
@@ -208,7 +212,7 @@ func (p *pipelines) conditions(kind protocol, count int) (text string) {
 	add(kind == "icmp", f("icmp_type=%d", small), f("icmp_code=%d", small))
 	add(kind == "arp", "arp_op=1", "arp_tpa="+p.ipv4(), "arp_spa="+p.ipv4()+"/24")
 	add(rich, f("reg%d=%d", p.IntN(4), small), f("reg%d=%d/1", p.IntN(4), small&1), f("xreg%d=%d/3", p.IntN(2), small), f("xxreg0=%d/3", small), "xxreg0=0")
-	add(rich, f("metadata=%d", small), f("metadata=%d/2", small&2), f("tun_id=%d", small), f("pkt_mark=%d", small), f("tun_metadata0=%d/1", small&1), "tun_src=192.0.2.2")
+	add(rich, f("metadata=%d", small), f("metadata=%d/2", small&2), f("tun_id=%d", small), f("pkt_mark=%d", small), f("tun_metadata0=%d/1", small&1), "tun_dst=192.0.2.1")
 	add(rich && kind.ip(), "nw_frag=no", "nw_frag=yes", "nw_frag=not_later", f("nw_ttl=%d", 63-small), f("nw_ecn=%d", small))
 	add(rich && kind.is("tcp"), "tcp_flags=+syn", "tcp_flags=-syn+ack")
 	add(p.watched, f("actset_output=%d", p.between(1, 3)), "actset_output=UNSET")

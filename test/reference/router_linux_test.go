@@ -134,6 +134,10 @@ func newRouter(t *testing.T, d dice) *netnstest.Namespace {
 		for range d.IntN(10) {
 			lines = append(lines, "rule add "+f.rule(d))
 		}
+		if f.flag == "-6" { // together, their effect depends on what the kernel has cached
+			omitted := d.word("nhid", "suppress_prefixlength")
+			lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, omitted) })
+		}
 		tryBatch(t, ns, lines, f.flag)
 	}
 	ns.IP(fmt.Sprintf("link set eth%d down", routerLinks-1))

@@ -124,7 +124,7 @@ func comparePacket(t *testing.T, s *ovstest.Switch, state *replay.State, p *pipe
 	if err := actual.trace("dp_hash="+fmt.Sprint(p.between(1, 64))+","+packet, parsePacket(t, packet).Header); err != nil {
 		return err
 	}
-	if strings.Contains(actual.log.String(), "Restoring actions: exit") { // a bug that docs/model.md names
+	if leftOut.MatchString(actual.log.String()) {
 		counts["no reference"]++
 		return nil
 	}
@@ -208,7 +208,10 @@ func summarise(t *testing.T, paths []debugger.Path) answer {
 	return a
 }
 
-var limitReached = regexp.MustCompile(`over max translation depth|over \d+ resubmit|over 64 kB|TTL exception`)
+// leftOut matches a bug and a limit of Open vSwitch that docs/model.md names.
+var leftOut = regexp.MustCompile(`Restoring actions: exit|over 64 kB`)
+
+var limitReached = regexp.MustCompile(`over max translation depth|over \d+ resubmit|TTL exception`)
 
 // differs says how the model's answer fails to be the real one.
 func (a answer) differs(actual *datapath) string {
