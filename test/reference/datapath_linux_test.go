@@ -31,6 +31,10 @@ type datapath struct {
 // departure describes a copy of a packet that leaves by a port of the datapath.
 func departure(port string, h flow.Header) string {
 	clear(h[flow.PipelineWord:])
+	if h.Get(flow.IPFrag).Lo&flow.FragLater != 0 { // it has no ports or ICMP header, whatever was set
+		h.Set(flow.TCPSrc, flow.Value{})
+		h.Set(flow.TCPDst, flow.Value{})
+	}
 	h.Set(flow.DPHash, flow.Value{})
 	if key := h.Get(flow.TunID); strings.Contains(port, "_sys") {
 		option, dst := h.Get(flow.TunMetadata0), h.Get(flow.TunDst)
@@ -163,10 +167,6 @@ func (d *datapath) set(h *flow.Header, key string) {
 	layer, inside := call(key)
 	switch layer {
 	case "skb_priority":
-	case "icmp", "icmpv6":
-		if h.Get(flow.IPFrag).Lo&flow.FragLater == 0 { // a later fragment has no such header
-			d.writeAll(h, layer, inside)
-		}
 	case "skb_mark":
 		d.write(h, layer, "", inside)
 	case "tunnel":
@@ -178,13 +178,9 @@ func (d *datapath) set(h *flow.Header, key string) {
 			h.Set(flow.TunMetadata0, d.value(option[1]))
 		}
 	default:
-		d.writeAll(h, layer, inside)
-	}
-}
-
-func (d *datapath) writeAll(h *flow.Header, layer, settings string) {
-	for name, value := range settingsIn(settings) {
-		d.write(h, layer, name, value)
+		for name, value := range settingsIn(inside) {
+			d.write(h, layer, name, value)
+		}
 	}
 }
 
