@@ -184,7 +184,7 @@ func (f *Facts) learnRule(n *nodeFacts, rule *model.Rule) {
 		}
 	}
 	f.rules++
-	key := program{uint32(rule.Program), rule.Table, flow.IsIP.MetBy(rule.Match)}
+	key := program{rule.Program, rule.Table, flow.IsIP.MetBy(rule.Match)}
 	if n.liveness.learnMatch(rule); !key.forIP {
 		n.nonIP.learnMatch(rule)
 	}
