@@ -1,224 +1,68 @@
 package debugger
 
 import (
-	"errors"
-	"fmt"
-	"slices"
-	"strings"
+	"context"
 
-	"github.com/med/med/debugger/internal/ordering"
-	"github.com/med/med/internal/change"
-	"github.com/med/med/internal/flow"
-	"github.com/med/med/internal/model"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/routing"
-	"github.com/med/med/internal/textfile"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict/races"
 	"github.com/med/med/replay"
 )
 
 // A Change is a list of updates to one state of a network. It is not safe for concurrent use.
-type Change struct {
-	from *replay.State
-	// net is a clone of from's. Between calls, none of the lines has applied to it.
-	net *model.Network
-	// lines holds the updates. Their Seq is their index, and their Epoch counts the barriers above.
-	lines    []*ordering.Message
-	warnings []string
-	// derived says that MED has worked the lines out, so that their order is nobody's intent.
-	derived bool
-}
+type Change struct{ inner *races.Change }
 
 // ReadChange reads a change file. A line that its switch or kernel would refuse is an error.
 func ReadChange(from *replay.State, path string) (*Change, error) {
-	file, err := textfile.Read(path)
+	return wrap(races.ReadChange((*playback.State)(from), path))
+}
+
+// ChangeTo works out the change that gives the nodes of one state what those of the same names hold
+// in another. What wanted leaves out, a node or one kind of dump, stays as it is.
+func ChangeTo(from, wanted *replay.State) (*Change, error) {
+	return wrap(races.ChangeTo((*playback.State)(from), (*playback.State)(wanted)))
+}
+
+func wrap(change *races.Change, err error) (*Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseChange(from, file)
+	return &Change{change}, nil
 }
 
-func parseChange(from *replay.State, file textfile.File) (*Change, error) {
-	steps, err := change.Parse(file, func(name string) (*ofctl.Names, error) {
-		node, err := playback.NetworkOf(from).Node(name)
-		if err != nil {
-			return nil, err
-		}
-		return namesAt(node), nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	c, err := newChange(from, file, steps)
-	if err == nil && len(c.lines) == 0 {
-		c.warnings = append(c.warnings, file.Name+": it holds no update")
-	}
-	return c, err
+// Check applies the lines in order, and returns what they bring about. Of what stood before, only
+// what is unknown about their packets is reported. Of a change that [ChangeTo] has worked out, only
+// the end counts. The options must give no span.
+func (c *Change) Check(ctx context.Context, options Options) (Report, error) {
+	return c.inner.Check(ctx, options.inner())
 }
 
-func namesAt(node *model.Node) *ofctl.Names {
-	names := &ofctl.Names{}
-	if node.Switch == nil {
-		return names
-	}
-	for number, name := range node.Switch.Config.PortNames {
-		names.AddPort(name, number)
-	}
-	for number, port := range node.Ports {
-		names.AddPort(port.Name, number)
-	}
-	for number, name := range node.Switch.Config.TableNames {
-		names.AddTable(name, number)
-	}
-	return names
+// Races returns what the change brings about in any order that its barriers allow.
+func (c *Change) Races(ctx context.Context, options RaceOptions) (Report, error) {
+	return c.inner.Races(ctx, options.inner())
 }
 
-// newChange applies steps once, to learn what each does. The file names them in errors.
-func newChange(from *replay.State, file textfile.File, steps []change.Step) (*Change, error) {
-	c := &Change{from: from, net: playback.NetworkOf(from).Clone()}
-	nodes, epoch := map[string]*model.Node{}, 0
-	for i := range steps {
-		step := &steps[i]
-		if step.Barrier {
-			epoch++
-			continue
-		}
-		if nodes[step.Node] == nil {
-			nodes[step.Node], _ = c.net.Node(step.Node) // whoever made the step has found it
-		}
-		m := &ordering.Message{
-			Origin: model.Origin{Line: step.Line, Time: from.Moment().Time},
-			Node:   nodes[step.Node], Seq: len(c.lines), Epoch: epoch, Written: step.String(),
-		}
-		if err := fill(m, step); err != nil {
-			return nil, file.Errorf(step.Line, "%w", err)
-		}
-		c.lines = append(c.lines, m)
-		if step.Warning != "" {
-			c.warnings = append(c.warnings, file.Errorf(step.Line, "%s", step.Warning).Error())
-		}
-	}
-	c.passOnCarrier()
-	vetted := map[gateway]bool{}
-	for _, m := range c.lines {
-		var err error
-		if m.Changes, err = m.Apply(c.net); err != nil {
-			return nil, file.Errorf(m.Line, "%s would refuse %q: %w", m.Node.Name, m.Written, err)
-		}
-		for _, g := range gatewaysOf(m) {
-			if !vetted[g] && g.stray() {
-				c.warnings = append(c.warnings, file.Errorf(m.Line, "no route of %s puts the gateway %s on %s, so the kernel may refuse this", m.Node.Name, g.via, g.link).Error())
-			}
-			vetted[g] = true
-		}
-		if len(m.Changes) == 0 && len(m.Updates) > 0 && m.Node.WhyUnknown() == "" {
-			c.warnings = append(c.warnings, file.Errorf(m.Line, "it changes nothing, as %s holds nothing that it selects", m.Node.Name).Error())
-		}
-	}
-	c.undo(len(c.lines))
-	return c, nil
-}
-
-// fill gives a message the update of a step.
-func fill(m *ordering.Message, step *change.Step) error {
-	switch {
-	case m.Node.Status.Absent:
-		return fmt.Errorf("%s is not in the source at this time", m.Node.Name)
-	case step.Switch != nil:
-		m.Updates = []flow.Update{step.Switch}
-	case step.Router != nil:
-		m.Routing = []routing.Update{*step.Router}
-	default:
-		number, err := m.Node.Port(step.Port.Port)
-		m.Port = &ordering.PortState{Number: number, Up: step.Port.Up}
-		return err
-	}
-	return nil
-}
-
-// passOnCarrier lets the switch at the far end of a link see its port go down or up, as fast failover
-// needs, unless the change sets that port itself.
-func (c *Change) passOnCarrier() {
-	set := map[model.End]bool{}
-	for _, m := range c.lines {
-		if m.Port != nil {
-			set[model.End{Node: m.Node, Port: m.Port.Number}] = true
-		}
-	}
-	for _, m := range c.lines {
-		if m.Port == nil {
-			continue
-		}
-		if wire := m.Node.Wires[m.Port.Number]; wire != nil && len(wire.Peers) == 1 {
-			peer := wire.Peers[0]
-			port := peer.Node.Ports[peer.Port]
-			m.Port.Carrier = peer.Node.Switch != nil && port != nil && port.Interface.Type != "patch" && !set[peer]
-		}
-	}
-}
-
-// undo takes back the first n lines, which have applied.
-func (c *Change) undo(n int) {
-	for _, m := range slices.Backward(c.lines[:n]) {
-		model.Undo(m.Changes)
-	}
+// Plan divides the change's lines into as few rounds as it can find, such that no order within a
+// round brings about a finding. Lines that concern the same rule keep their order.
+func (c *Change) Plan(ctx context.Context, options RaceOptions) (Plan, error) {
+	return c.inner.Plan(ctx, options.inner())
 }
 
 // Warnings names the lines that probably do not do what their author meant.
-func (c *Change) Warnings() []string { return slices.Clone(c.warnings) }
+func (c *Change) Warnings() []string {
+	return c.inner.Warnings()
+}
 
 // String returns the change as a change file.
 func (c *Change) String() string {
-	var text strings.Builder
-	for i, m := range c.lines {
-		if i > 0 && m.Epoch != c.lines[i-1].Epoch {
-			text.WriteString("barrier\n")
-		}
-		text.WriteString(m.Written + "\n")
-	}
-	return text.String()
+	return c.inner.String()
 }
-
-// onlyPrefix starts an order that implies no other line.
-const onlyPrefix = "only:"
 
 // State returns the network once some lines have applied, as in "3,5", "1-7" or "none". What must
 // come before them has too, unless the order starts with "only:". The empty order is the whole change.
 func (c *Change) State(order string, o Ordering) (*replay.State, error) {
-	listed, only := strings.CutPrefix(order, onlyPrefix)
-	chosen, err := parseOrder(listed, c.lines, "the lines with an update")
-	if err != nil {
-		return nil, err
-	}
-	if order == "" {
-		chosen = c.lines
-	} else if !only {
-		chosen = c.withEarlier(chosen, o)
-	}
-	net := c.net.Clone()
-	for _, m := range chosen {
-		if _, err := m.Apply(net); err != nil && !o.Reorder {
-			return nil, errors.Join(fmt.Errorf("in this order %s would refuse line %d", m.Node.Name, m.Line), err)
-		}
-	}
-	return playback.StateOf(playback.Of(c.from.Recording()), net, playback.Moment(c.from.Moment())).(*replay.State), nil
+	state, err := c.inner.State(order, o)
+	return (*replay.State)(state), err
 }
 
-// withEarlier returns some lines, each after those that must come before it.
-func (c *Change) withEarlier(chosen []*ordering.Message, o Ordering) (all []*ordering.Message) {
-	before := ordering.KeepsOrder
-	if o.Reorder {
-		before = ordering.Reorders
-	}
-	left := slices.Clone(c.lines)
-	for _, next := range chosen {
-		left = slices.DeleteFunc(left, func(m *ordering.Message) bool {
-			due := m == next || m.Epoch < next.Epoch || m.Seq < next.Seq && m.Node == next.Node && before(m, next)
-			if due {
-				all = append(all, m)
-			}
-			return due
-		})
-	}
-	return all
-}
+// A Plan is a safe order for a change, or the reason that there is none.
+type Plan = races.Plan

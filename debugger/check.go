@@ -1,13 +1,18 @@
+// Package debugger holds MED's verdicts: where a packet goes, which packets loop or are lost and
+// since when, and what a change does to them. They come from a model of forwarding that covers
+// every packet, and need no privileges.
+//
+// What the model cannot follow is [Unknown], by name, and what it takes for granted is in a
+// result's notes. Results marshal to the JSON that the med command prints.
 package debugger
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"time"
 
-	"github.com/med/med/internal/model"
-	"github.com/med/med/internal/playback"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/check"
+	"github.com/med/med/internal/verdict/policy"
 	"github.com/med/med/replay"
 )
 
@@ -24,150 +29,60 @@ type Options struct {
 	Progress func(done, total int64)
 }
 
-func (o *Options) validate() error {
-	for _, kind := range o.Only {
-		if !slices.Contains(kinds, kind) {
-			return fmt.Errorf("%q is no kind of finding; the kinds are %s", kind, brief(kinds))
-		}
-	}
-	return nil
+func (o Options) inner() check.Options {
+	return check.Options{Since: playback.Moment(o.Since), Until: playback.Moment(o.Until), Only: o.Only, Policy: o.Policy, Progress: o.Progress}
 }
 
 // Check returns what went wrong in a recording, for every packet and in every state that it was in.
 func Check(ctx context.Context, recording *replay.Recording, options Options) (Report, error) {
-	run, err := beginCheck(ctx, recording, options)
-	if err == nil {
-		err = run.advance(ctx)
-	}
-	if err != nil {
-		return Report{}, err
-	}
-	return run.finish(ctx)
+	return check.Recording(ctx, recordingOf(recording), options.inner())
 }
 
 // Follow is Check for a recording that grows. It tells changed of each finding as it opens, and again
 // as it closes. Each time that it has caught up it calls wait, which returns once the recording has
 // grown, or returns false to end the check.
 func Follow(ctx context.Context, recording *replay.Recording, options Options, wait func() (bool, error), changed func(Finding)) (Report, error) {
-	run, err := beginCheck(ctx, recording, options)
-	if err != nil {
-		return Report{}, err
-	}
-	// What was over before the span is not news, and which findings those are shows only at its start.
-	if options.Since != (replay.Moment{}) {
-		run.options.Until = options.Since
-		if err := run.advance(ctx); err != nil {
-			return Report{}, err
-		}
-		run.options.Until = options.Until
-	}
-	run.changed = func(f *finding) { changed(run.describe(f)) }
-	for _, f := range run.open {
-		run.changed(f)
-	}
-	for more := true; more; {
-		if err := run.advance(ctx); err != nil {
-			return Report{}, err
-		}
-		if more, err = wait(); err != nil {
-			return Report{}, err
-		}
-	}
-	return run.finish(ctx)
+	return check.Follow(ctx, recordingOf(recording), options.inner(), wait, changed)
 }
 
-// A checkRun is a checker that a player feeds.
-type checkRun struct {
-	*checker
-	recording *playback.Recording
-	player    *playback.Player
-	options   Options
-	// take, if not nil, is given each step in place of observeStep.
-	take func(*playback.Step) error
-	// awaited says since when each switch that was met mid-stream has waited for its first dump.
-	awaited map[*model.Node]time.Time
-	// late holds those that waited for long within the span, and lastDump is when the last wait ended.
-	late     []*model.Node
-	lastDump time.Time
+// A Report is the result of a check.
+type Report = verdict.Report
+
+// A Finding is one thing that is wrong, for as long as its packets stay affected.
+type Finding = verdict.Finding
+
+// A Kind is a kind of finding.
+type Kind = verdict.Kind
+
+// The kinds of finding.
+const (
+	// KindLoop says that some packet comes back to a node and port with the same header.
+	KindLoop = verdict.KindLoop
+	// KindBlackhole says that some packet is lost although the network is evidently meant to deliver it.
+	KindBlackhole = verdict.KindBlackhole
+	// KindPolicy says that a rule of a [Policy] is broken.
+	KindPolicy = verdict.KindPolicy
+	// KindAmbiguous says that rules of equal priority overlap, and that it matters which wins.
+	KindAmbiguous = verdict.KindAmbiguous
+	// KindUnknown says that no verdict is possible for some packets.
+	KindUnknown = verdict.KindUnknown
+)
+
+// A NodeRule is a rule with the node that holds it.
+type NodeRule = verdict.NodeRule
+
+// A Witness is one affected packet, to give to [Trace].
+type Witness = verdict.Witness
+
+// A Cause is the event that began something, or for an expiry the one that set the timeout.
+type Cause = verdict.Cause
+
+// A Policy says which packets must get through, which must not, and what they must pass on the way.
+type Policy = policy.Policy
+
+// ReadPolicy reads a policy file. Its hosts and nodes are looked up when it is checked.
+func ReadPolicy(path string) (*Policy, error) {
+	return policy.Read(path)
 }
 
-func beginCheck(ctx context.Context, recording *replay.Recording, options Options) (*checkRun, error) {
-	if err := options.validate(); err != nil {
-		return nil, err
-	}
-	source := playback.Of(recording)
-	var obligations []obligation
-	if options.Policy != nil {
-		// Hosts and ports go by the names that they have at the end.
-		last, err := source.Seek(ctx, playback.Moment(options.Until))
-		if err != nil {
-			return nil, err
-		}
-		if obligations, err = options.Policy.resolve(last.Network); err != nil {
-			return nil, err
-		}
-	}
-	player := source.Begin()
-	run := &checkRun{checker: newChecker(player.Network, options.Only, obligations), recording: source, player: player, options: options}
-	run.awaited = map[*model.Node]time.Time{}
-	if options.Since != (replay.Moment{}) {
-		since, err := source.Resolve(playback.Moment(options.Since))
-		if err != nil {
-			return nil, err
-		}
-		run.keeps = since.Before
-	}
-	return run, nil
-}
-
-// advance checks each state up to the end of the span.
-func (r *checkRun) advance(ctx context.Context) error {
-	const progressEvery = 1 << 10
-	for step, err := range r.player.Steps(ctx, playback.Moment(r.options.Until)) {
-		if err == nil && r.take != nil {
-			err = r.take(step)
-		} else if err == nil {
-			err = r.observeStep(ctx, step)
-		}
-		if err != nil {
-			return err
-		}
-		if id := step.Event.ID; r.options.Progress != nil && id != 0 && id%progressEvery == 0 {
-			r.options.Progress(int64(id-r.recording.First), int64(r.recording.Last-r.recording.First))
-		}
-	}
-	return nil
-}
-
-func (r *checkRun) observeStep(ctx context.Context, step *playback.Step) error {
-	if len(step.Changes) == 0 {
-		return nil
-	}
-	if node := step.Node; node != nil && node.KnownFrom != 0 && !r.known[node] {
-		r.await(node, step.Moment)
-	}
-	return r.observe(ctx, stepTrigger(step))
-}
-
-// await keeps account of the time that goes unchecked before a node's rules are first known.
-func (r *checkRun) await(node *model.Node, now playback.Moment) {
-	since, waiting := r.awaited[node]
-	if !waiting {
-		r.awaited[node] = now.Time
-	} else if node.WhyUnknown() == "" && now.Time.Sub(since) >= burst && (r.keeps == nil || r.keeps(now)) {
-		r.late, r.lastDump = append(r.late, node), now.Time
-	}
-}
-
-func (r *checkRun) finish(ctx context.Context) (Report, error) {
-	if err := r.conclude(ctx, trigger{at: r.player.Moment()}); err != nil {
-		return Report{}, err
-	}
-	report := r.report(slices.Concat(r.closed, r.open), r.recording.Start)
-	if r.late != nil {
-		report.Notes = append(report.Notes, fmt.Sprintf("not checked at %s: the source starts in mid-stream, and the time before a first whole dump is left out; the last came at %s",
-			brief(namesOf(r.late)), r.lastDump.UTC().Format(time.RFC3339Nano)))
-	}
-	report.Notes = append(report.Notes, r.recording.Notes()...)
-	return report, nil
-}
+func recordingOf(r *replay.Recording) *playback.Recording { return (*playback.Handle)(r).Recording() }

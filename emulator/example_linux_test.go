@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/med/med/emulator"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/monitor"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
@@ -61,4 +63,21 @@ func TestExample(t *testing.T) {
 	if got := printed(t, Example); got != want {
 		t.Errorf("the example printed:\n%swant:\n%s", got, want)
 	}
+}
+
+// printed returns what f writes to standard output. Its test cannot be parallel.
+func printed(t *testing.T, f func()) string {
+	file, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
+	os.Stdout = file
+	f()
+	text, err := os.ReadFile(file.Name())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
 }

@@ -1,61 +1,32 @@
 package replay
 
 import (
-	"maps"
-	"slices"
-
-	"github.com/med/med/internal/model"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/network"
 )
 
 // A State is a network at one moment. Its methods name a node by its name or its datapath id.
-type State struct {
-	recording *Recording
-	network   *model.Network
-	at        Moment
-	faults    []network.Fault
-}
+type State playback.State
+
+func (s *State) inner() *playback.State { return (*playback.State)(s) }
 
 // Recording returns the recording that the state is part of.
-func (s *State) Recording() *Recording { return s.recording }
+func (s *State) Recording() *Recording { return (*Recording)(s.inner().Recording().Handle()) }
 
 // Moment returns when the state holds. Its Time is always set.
-func (s *State) Moment() Moment { return s.at }
+func (s *State) Moment() Moment { return Moment(s.inner().Moment()) }
 
 // Faults returns the faults that are on, each with the time that it may still last.
-func (s *State) Faults() []network.Fault { return slices.Clone(s.faults) }
+func (s *State) Faults() []network.Fault { return s.inner().Faults() }
 
 // Nodes returns the switches and routers that exist at this moment.
-func (s *State) Nodes() []network.Node {
-	var nodes []network.Node
-	for _, n := range s.network.Nodes {
-		if !n.Status.Absent {
-			nodes = append(nodes, n.Describe())
-		}
-	}
-	return nodes
-}
+func (s *State) Nodes() []network.Node { return s.inner().Nodes() }
 
 // Ports returns the ports that a node has listed, which may be none.
-func (s *State) Ports(node string) ([]network.Port, error) {
-	n, err := s.network.Node(node)
-	if err != nil {
-		return nil, err
-	}
-	ports := make([]network.Port, 0, len(n.Ports))
-	for _, number := range slices.Sorted(maps.Keys(n.Ports)) {
-		p := n.Ports[number]
-		ports = append(ports, network.Port{ID: n.PortID(number), Name: p.Name, Live: !p.Dead})
-	}
-	return ports, nil
-}
+func (s *State) Ports(node string) ([]network.Port, error) { return s.inner().Ports(node) }
 
 // Rules returns a switch's flows, by table and falling priority, or a router's routes. Unknown, if
 // not empty, says why the node may hold others instead: it was first seen mid-stream, say.
 func (s *State) Rules(node string) (rules []network.Rule, unknown string, err error) {
-	n, err := s.network.Node(node)
-	if err != nil {
-		return nil, "", err
-	}
-	return n.DescribeRules(), n.WhyUnknown(), nil
+	return s.inner().Rules(node)
 }

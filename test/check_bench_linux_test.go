@@ -8,12 +8,13 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/forward"
-	"github.com/med/med/internal/model"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/testkit/testenv"
+	"github.com/med/med/replay"
 )
 
 // benchmarkCheck runs the whole process of a check, which must end with a status.
@@ -105,7 +106,7 @@ func BenchmarkTraceFiveHops(b *testing.B) {
 	}
 	const text = "in_port=1,tcp,nw_dst=192.0.2.9,tp_dst=443"
 	b.Run("model", func(b *testing.B) {
-		net := playback.NetworkOf(state)
+		net := (*playback.State)(state).Network()
 		node, _ := net.Node("e7")
 		packet, _ := ofctl.ParsePacket(text)
 		engine := forward.NewEngine(forward.NewFacts(net))
@@ -117,7 +118,7 @@ func BenchmarkTraceFiveHops(b *testing.B) {
 	})
 	b.Run("as text", func(b *testing.B) {
 		for b.Loop() {
-			if result, err := debugger.Trace(state, "e7", text); err != nil || len(result.Paths[0].Hops) != 5 {
+			if result, err := debugger.Trace((*replay.State)(state), "e7", text); err != nil || len(result.Paths[0].Hops) != 5 {
 				b.Fatal(result, err)
 			}
 		}

@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"github.com/med/med/fracker"
-	"github.com/med/med/internal/experiment"
-	"github.com/med/med/internal/faultspec"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/testbed"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/codec/faultspec"
+	"github.com/med/med/internal/fault/experiment"
+	"github.com/med/med/internal/testkit/testbed"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/network"
 )
 

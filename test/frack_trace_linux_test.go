@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/testbed"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testbed"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/network"
 )
 

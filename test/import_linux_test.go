@@ -11,11 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/capturetest"
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/sys/ovs"
+	"github.com/med/med/internal/testkit/capturetest"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // startTcpdump returns once tcpdump captures on every interface of a namespace.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 const modulePath = "github.com/med/med"

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/sys/ovs"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // besideMininet times a network up, loaded and down: in a lab, and from a folder of dumps in Mininet.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/txtar"
 
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 const twoHosts = `

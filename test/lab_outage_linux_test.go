@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/network"
 )
 

@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/med/med/emulator"
-	"github.com/med/med/internal/frame"
-	"github.com/med/med/internal/netns"
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/payload"
-	"github.com/med/med/internal/testbed"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/packet/frame"
+	"github.com/med/med/internal/store/payload"
+	"github.com/med/med/internal/sys/netns"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/testkit/testbed"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
 	"github.com/med/med/traces"
@@ -157,7 +157,7 @@ hosts: {client: {at: "R:left", ip: 192.0.2.2/24}, server: {at: "R:right", ip: 19
 		t.Fatal(err)
 	}
 	defer source.Close()
-	lab, err := emulator.Start(t.Context(), source.Recording, replay.Moment{Time: fault.Since.Add(-time.Millisecond)}, emulator.Options{})
+	lab, err := emulator.Start(t.Context(), (*replay.Recording)(source.Handle()), replay.Moment{Time: fault.Since.Add(-time.Millisecond)}, emulator.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -168,7 +168,7 @@ hosts: {client: {at: "R:left", ip: 192.0.2.2/24}, server: {at: "R:right", ip: 19
 	for _, step := range []struct {
 		until time.Time
 		opens func(network.Flow) bool
-	}{{lab.Moment().Time, testbed.All}, {during, func(flow network.Flow) bool { return opened[flow] }}, {source.End(), testbed.All}} {
+	}{{lab.Moment().Time, testbed.All}, {during, func(flow network.Flow) bool { return opened[flow] }}, {source.End, testbed.All}} {
 		if err := lab.Play(t.Context(), emulator.Playing{Until: replay.Moment{Time: step.until}, Speed: 20}); err != nil || len(lab.Omissions()) > 0 {
 			t.Fatal(err, lab.Omissions())
 		}

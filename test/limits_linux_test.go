@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // inflating returns a small gzip file that holds a text over and over, for so many MiB.

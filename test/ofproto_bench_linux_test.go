@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // BenchmarkOfprotoTrace is the tracer's peer: Open vSwitch follows a packet over five switches of the

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // An incidentTruth is what really happened in a recorded incident.

@@ -7,10 +7,10 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/ovs/ovntest"
-	"github.com/med/med/internal/ovs/ovstest"
+	"github.com/med/med/internal/sys/ovs"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/ovntest"
+	"github.com/med/med/internal/testkit/ovstest"
 )
 
 func TestPacketsAreFollowedBetweenOVNChassis(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ovs/ovntest"
-	"github.com/med/med/internal/ovs/ovstest"
+	"github.com/med/med/internal/testkit/dumptest"
+	"github.com/med/med/internal/testkit/ovntest"
+	"github.com/med/med/internal/testkit/ovstest"
 	"github.com/med/med/network"
-	"github.com/med/med/test/internal/dumptest"
 )
 
 // A vm is a port of a logical switch, both counted from 1.

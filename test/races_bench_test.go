@@ -12,12 +12,12 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/flow"
-	"github.com/med/med/internal/model"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/replay"
 )
 
@@ -35,7 +35,7 @@ func corpusState(b *testing.B, path, at string) *replay.State {
 	if err != nil {
 		b.Fatal(err)
 	}
-	return state
+	return (*replay.State)(state)
 }
 
 // detours writes flow-mods that each give a switch another next hop for a prefix. They are safe in the
@@ -77,7 +77,7 @@ func benchmarkDetours(b *testing.B, work func(*testing.B, *debugger.Change)) {
 	state := corpusState(b, "incidents/outage/capture.pcap", "15:20:17")
 	for _, size := range [][2]int{{1000, 100}, {3000, 300}, {10000, 1000}, {3000, 100}} {
 		b.Run(fmt.Sprintf("%d over %d", size[0], size[1]), func(b *testing.B) {
-			path := detours(b, playback.NetworkOf(state), size[0], size[1])
+			path := detours(b, (*playback.State)(state).Network(), size[0], size[1])
 			for b.Loop() {
 				change, err := debugger.ReadChange(state, path)
 				if err != nil {

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/openflow"
+	"github.com/med/med/internal/codec/openflow"
 	"github.com/med/med/monitor"
 	"github.com/med/med/traces"
 )

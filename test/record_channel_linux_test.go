@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/flow"
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/openflow"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/codec/openflow"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/testkit/netnstest"
 )
 
 // A loadChannel is both ends of an OpenFlow 1.3 channel, for loads that no real switch keeps up

@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/playback"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/sys/ovs"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/ovstest"
 	"github.com/med/med/network"
 	"github.com/med/med/traces"
 )

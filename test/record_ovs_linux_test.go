@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/med/med/internal/ovs/ovntest"
-	"github.com/med/med/internal/playback"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/testkit/ovntest"
 )
 
 // manyFlows returns n different flows, each after a prefix such as "add ".

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // An osKen is the controller of testdata/record/controller.py, on port 6653 of a rig.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/testenv"
 )
 
 // addLinkedPair adds the bridges a and b, joined at port 1, which forward from a's port 2 to b's.

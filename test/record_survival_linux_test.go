@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/openflow"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/codec/openflow"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/traces"
 )
 

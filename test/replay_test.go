@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/med/med/internal/testenv"
-	"github.com/med/med/internal/topofile"
+	"github.com/med/med/internal/codec/topofile"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/network"
 )
 

@@ -15,11 +15,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/netns/netnstest"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/payload"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/store/payload"
+	"github.com/med/med/internal/sys/ovs"
+	"github.com/med/med/internal/testkit/netnstest"
+	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/traces"
 )
 

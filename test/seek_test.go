@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/flow"
-	"github.com/med/med/internal/openflow"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/tracefile"
+	"github.com/med/med/internal/codec/openflow"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
 	"github.com/med/med/traces"
 )
 
@@ -23,7 +23,7 @@ func writeChurn(b *testing.B, path string, events int) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	indexer, err := playback.NewIndexer(b.Context(), nil, tracefile.CacheOf(w))
+	indexer, err := playback.NewIndexer(b.Context(), nil, store.CacheOf(w))
 	r := rand.New(rand.NewPCG(1, 0))
 	start := time.Date(2026, 1, 2, 0, 0, 0, 0, time.UTC)
 	for i := 0; i < events && err == nil; i++ {

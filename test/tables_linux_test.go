@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ovs/ovstest"
-	"github.com/med/med/internal/payload"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store/payload"
+	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/traces"
 )
 

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/replay"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/check"
+	"github.com/med/med/internal/verdict/policy"
 )
-
-func init() { commands = append(commands, newCheckCommand) }
 
 // verdictFlags say what to check, for every command that gives findings.
 type verdictFlags struct {
@@ -35,12 +35,12 @@ func (f *verdictFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.policy, "policy", "", "also check the rules of a policy `FILE`")
 }
 
-func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *ops.Source) (options debugger.Options, err error) {
+func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *ops.Source) (options check.Options, err error) {
 	for _, kind := range f.only {
-		options.Only = append(options.Only, debugger.Kind(strings.ToLower(kind)))
+		options.Only = append(options.Only, verdict.Kind(strings.ToLower(kind)))
 	}
 	if f.policy != "" {
-		if options.Policy, err = debugger.ReadPolicy(f.policy); err != nil {
+		if options.Policy, err = policy.Read(f.policy); err != nil {
 			return options, err
 		}
 	}
@@ -118,11 +118,11 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	bar := newProgress(cmd)
 	options.Progress = func(done, total int64) { bar.report("checking", done, total) }
-	var report debugger.Report
+	var report verdict.Report
 	if w.Change != nil {
 		report, err = w.Change.Check(cmd.Context(), options)
 	} else {
-		report, err = debugger.Check(cmd.Context(), source.Recording, options)
+		report, err = check.Recording(cmd.Context(), source.Recording, options)
 	}
 	if bar.clear(); err != nil {
 		return err
@@ -133,8 +133,8 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 
 // followRecording prints findings until the recording ends or the user interrupts. With --json each
 // is one line.
-func (f *checkFlags) followRecording(cmd *cobra.Command, source *ops.Source, options debugger.Options, p *printer) error {
-	if options.Until != (replay.Moment{}) {
+func (f *checkFlags) followRecording(cmd *cobra.Command, source *ops.Source, options check.Options, p *printer) error {
+	if options.Until != (playback.Moment{}) {
 		return errors.New("--follow has no end, so it takes neither --at nor --until")
 	}
 	if err := source.CanGrow(); err != nil {
@@ -152,7 +152,7 @@ func (f *checkFlags) followRecording(cmd *cobra.Command, source *ops.Source, opt
 		}
 		return more, err
 	}
-	report, err := debugger.Follow(ctx, source.Recording, options, wait, func(finding debugger.Finding) {
+	report, err := check.Follow(ctx, source.Recording, options, wait, func(finding verdict.Finding) {
 		switch {
 		case *f.json:
 			_ = json.NewEncoder(p).Encode(finding) // Flush reports a failed write

@@ -11,8 +11,6 @@ import (
 	"github.com/med/med/traces/samples"
 )
 
-func init() { commands = append(commands, newDemoCommand) }
-
 // The tour runs each command for real.
 var tour = []struct{ story, command string }{
 	{

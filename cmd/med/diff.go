@@ -5,11 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/replay"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict/diff"
 )
-
-func init() { commands = append(commands, newDiffCommand) }
 
 // maxRuleChanges is how many changed rules are printed without --all.
 const maxRuleChanges = 40
@@ -50,14 +48,14 @@ Exit status: 0 the same, 1 differences, 2 an error, 3 none found but something u
 }
 
 // states returns the state of one source at each time, or with none at its end.
-func (f *diffFlags) states(cmd *cobra.Command, path string, times ...string) (states []*replay.State, err error) {
+func (f *diffFlags) states(cmd *cobra.Command, path string, times ...string) (states []*playback.State, err error) {
 	source, err := f.open(cmd, path)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
 	for i := range max(1, len(times)) {
-		var at replay.Moment
+		var at playback.Moment
 		if len(times) > 0 {
 			if at, err = parseMoment(cmd, source, times[i]); err != nil {
 				return nil, err
@@ -73,7 +71,7 @@ func (f *diffFlags) states(cmd *cobra.Command, path string, times ...string) (st
 }
 
 func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
-	var states, later []*replay.State
+	var states, later []*playback.State
 	var err error
 	if len(args) == 3 {
 		states, err = f.states(cmd, args[0], args[1:]...)
@@ -84,7 +82,7 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	states = append(states, later...)
-	difference, err := debugger.Diff(cmd.Context(), states[0], states[1])
+	difference, err := diff.States(cmd.Context(), states[0], states[1])
 	if err != nil {
 		return err
 	}
@@ -104,7 +102,7 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func (f *diffFlags) print(p *printer, d debugger.Difference) error {
+func (f *diffFlags) print(p *printer, d diff.Difference) error {
 	p.line(0, bold, "%s changed.", plural(len(d.Rules), "rule", "rules"))
 	for i, rule := range d.Rules {
 		if i == maxRuleChanges && !f.all {
@@ -130,7 +128,7 @@ func (f *diffFlags) print(p *printer, d debugger.Difference) error {
 // maxFateChanges is how many groups of packets are printed.
 const maxFateChanges = 20
 
-func (p *printer) fateChanges(changes []debugger.FateChange) {
+func (p *printer) fateChanges(changes []diff.FateChange) {
 	if len(changes) == 0 {
 		p.line(0, bold, "No packet is known to have changed fate.")
 		return

@@ -7,8 +7,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newEmulateCommand) }
-
 func newEmulateCommand() *cobra.Command {
 	var flags labFlags
 	var follow bool

@@ -3,10 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/labctl"
+	"github.com/med/med/internal/lab/labctl"
 )
-
-func init() { commands = append(commands, newExecCommand) }
 
 func newExecCommand() *cobra.Command {
 	cmd := &cobra.Command{

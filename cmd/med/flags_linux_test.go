@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/med/med/internal/testenv/promised"
+	"github.com/med/med/internal/testkit/promised"
 )
 
 // withDescendants returns a command and all beneath it.

@@ -11,12 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/experiment"
-	"github.com/med/med/internal/faultspec"
-	"github.com/med/med/internal/ops"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/codec/faultspec"
+	"github.com/med/med/internal/fault/experiment"
 )
-
-func init() { commands = append(commands, newFrackCommand) }
 
 const frackStatusHelp = `Exit status: that of COMMAND if it failed; else 1 if a check or the heartbeat ended the
 fault, or COMMAND was cut short; 2 on an error; else 0.`

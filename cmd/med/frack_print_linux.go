@@ -9,9 +9,9 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/med/med/fracker"
-	"github.com/med/med/internal/experiment"
-	"github.com/med/med/internal/plain"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/fault/experiment"
+	"github.com/med/med/internal/fault/inject"
 	"github.com/med/med/network"
 )
 
@@ -119,7 +119,7 @@ func printPhase(out io.Writer, phase *experiment.Phase) {
 	}
 }
 
-func printReadings(out io.Writer, readings []fracker.Reading) {
+func printReadings(out io.Writer, readings []inject.Reading) {
 	for _, r := range readings {
 		settings := fmt.Sprintf("table %s has %d of %d lanes impaired, seed %d", r.Table, r.ImpairedLanes, r.Lanes, r.Seed)
 		counts := fmt.Sprintf("%d aimed at, %d chosen, %d dropped", r.Aimed, r.Chosen, r.Dropped)

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/fracker"
-	"github.com/med/med/internal/ops"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/fault/inject"
 	"github.com/med/med/network"
 )
 
@@ -21,12 +21,12 @@ func newFrackStatusCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		list, err := fracker.List()
+		list, err := inject.List()
 		if err != nil {
 			return err
 		}
 		if *asJSON {
-			return printJSON(cmd, map[string]any{"faults": append([]fracker.Status{}, list...)})
+			return printJSON(cmd, map[string]any{"faults": append([]inject.Status{}, list...)})
 		}
 		printFaultStatuses(cmd.OutOrStdout(), list)
 		return nil
@@ -34,8 +34,8 @@ func newFrackStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printFaultStatuses(out io.Writer, list []fracker.Status) {
-	if !slices.ContainsFunc(list, func(s fracker.Status) bool { return !s.Inert }) {
+func printFaultStatuses(out io.Writer, list []inject.Status) {
+	if !slices.ContainsFunc(list, func(s inject.Status) bool { return !s.Inert }) {
 		sayf(out, "no fault is on")
 	}
 	for _, s := range list {

@@ -6,11 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/fracker"
-	"github.com/med/med/internal/labctl"
+	"github.com/med/med/internal/fault/inject"
+	"github.com/med/med/internal/lab/labctl"
 )
-
-func init() { commands = append(commands, newHaltCommand) }
 
 func newHaltCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -25,13 +23,13 @@ which by default is one for the machine or, without root, for the user.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		faults, faultErr := fracker.Halt()
+		faults, faultErr := inject.Halt()
 		labs, labErr := labctl.Halt(cmd.Context())
 		if err := errors.Join(faultErr, labErr); err != nil {
 			return err
 		}
 		if *asJSON {
-			return printJSON(cmd, map[string]any{"faults": append([]fracker.Status{}, faults...), "labs": labs})
+			return printJSON(cmd, map[string]any{"faults": append([]inject.Status{}, faults...), "labs": labs})
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Ended %s and %s.\n", plural(len(faults), "fault", "faults"), plural(labs, "lab", "labs"))
 		return nil

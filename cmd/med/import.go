@@ -10,12 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/plain"
-	"github.com/med/med/monitor"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/source/input"
 )
-
-func init() { commands = append(commands, newImportCommand) }
 
 type importFlags struct {
 	sourceFlags
@@ -86,8 +84,8 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 	return err
 }
 
-func parseInputs(args, offsets []string) ([]monitor.Input, error) {
-	inputs := make([]monitor.Input, len(args))
+func parseInputs(args, offsets []string) ([]input.Input, error) {
+	inputs := make([]input.Input, len(args))
 	for i, arg := range args {
 		var err error
 		if inputs[i], err = parseInput(arg); err != nil {
@@ -114,22 +112,22 @@ func parseInputs(args, offsets []string) ([]monitor.Input, error) {
 }
 
 // parseInput reads SOURCE or SOURCE@DATE. A file may have an @ in its name.
-func parseInput(arg string) (monitor.Input, error) {
+func parseInput(arg string) (input.Input, error) {
 	at := strings.LastIndexByte(arg, '@')
 	if _, err := os.Stat(arg); err == nil || at <= 0 {
-		return monitor.Input{Path: arg}, nil
+		return input.Input{Path: arg}, nil
 	}
 	path, date := arg[:at], arg[at+1:]
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 		if t, err := time.Parse(layout, strings.ToUpper(strings.Replace(date, " ", "T", 1))); err == nil {
-			return monitor.Input{Path: path, At: t.UTC()}, nil
+			return input.Input{Path: path, At: t.UTC()}, nil
 		}
 	}
 	if since1970, err := time.ParseDuration(date + "s"); err == nil && strings.Trim(date, "0123456789.") == "" {
-		return monitor.Input{Path: path, At: time.Unix(0, 0).Add(since1970).UTC()}, nil
+		return input.Input{Path: path, At: time.Unix(0, 0).Add(since1970).UTC()}, nil
 	}
 	if _, err := os.Stat(path); err != nil {
-		return monitor.Input{Path: arg}, nil //nolint:nilerr // Opening it says that there is no such file.
+		return input.Input{Path: arg}, nil //nolint:nilerr // Opening it says that there is no such file.
 	}
-	return monitor.Input{}, fmt.Errorf("%s: %q is not a date and time, such as 2026-03-01T14:05:00Z", arg, date)
+	return input.Input{}, fmt.Errorf("%s: %q is not a date and time, such as 2026-03-01T14:05:00Z", arg, date)
 }

@@ -12,13 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/plain"
-	"github.com/med/med/internal/playback"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/network"
-	"github.com/med/med/replay"
 )
-
-func init() { commands = append(commands, newInfoCommand) }
 
 type sourceInfo struct {
 	Start time.Time      `json:"start"`
@@ -28,7 +25,7 @@ type sourceInfo struct {
 	Events   int64            `json:"events"`
 	Counts   map[string]int64 `json:"counts"`
 	Refused  int              `json:"refused"`
-	Gaps     []replay.Gap     `json:"gaps"`
+	Gaps     []playback.Gap   `json:"gaps"`
 	GapCount int              `json:"gap_count"`
 	Notes    []string         `json:"notes"`
 }
@@ -53,9 +50,9 @@ func newInfoCommand() *cobra.Command {
 		}
 		defer source.Close()
 		info := sourceInfo{
-			Start: source.Start(), End: source.End(), Nodes: source.Nodes(), Topology: source.Topology(), Counts: source.Counts(),
-			Refused: source.Playback.RefusedCount(), Gaps: source.Gaps(), GapCount: source.Playback.GapCount,
-			Notes: append([]string{}, source.Playback.Notes()...),
+			Start: source.Start, End: source.End, Nodes: source.Nodes(), Topology: source.Topology(), Counts: source.Counts,
+			Refused: source.RefusedCount(), Gaps: source.Gaps, GapCount: source.GapCount,
+			Notes: append([]string{}, source.Notes()...),
 		}
 		slices.SortFunc(info.Nodes, func(a, b network.Node) int { return playback.CompareNames(a.Name, b.Name) })
 		for _, count := range info.Counts {

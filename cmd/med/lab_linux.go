@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/emulator"
-	"github.com/med/med/internal/labctl"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/replay"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/lab/emulate"
+	"github.com/med/med/internal/lab/labctl"
+	"github.com/med/med/internal/state/playback"
 )
 
 const labHelp = `Inside, "med exec NODE COMMAND" runs a command on a host or router, "med seek TIME" moves in
@@ -69,7 +69,7 @@ func labArgs(cmd *cobra.Command, args []string) error {
 type labFlags struct {
 	sourceFlags
 	timeFlags
-	options emulator.Options
+	options emulate.Options
 }
 
 func (f *labFlags) register(cmd *cobra.Command) {
@@ -80,13 +80,13 @@ func (f *labFlags) register(cmd *cobra.Command) {
 
 // A session is a lab with the user's command in it.
 type session struct {
-	*emulator.Lab
+	*emulate.Lab
 	cmd    *cobra.Command
 	warned map[string]bool
 }
 
 // startSession builds a lab. The caller runs it.
-func (f *labFlags) startSession(cmd *cobra.Command, source *ops.Source, at replay.Moment) (*session, error) {
+func (f *labFlags) startSession(cmd *cobra.Command, source *ops.Source, at playback.Moment) (*session, error) {
 	lab, err := f.startLab(cmd, source, at)
 	if err != nil {
 		return nil, err
@@ -96,15 +96,15 @@ func (f *labFlags) startSession(cmd *cobra.Command, source *ops.Source, at repla
 	return s, nil
 }
 
-func (f *labFlags) startLab(cmd *cobra.Command, source *ops.Source, at replay.Moment) (*emulator.Lab, error) {
+func (f *labFlags) startLab(cmd *cobra.Command, source *ops.Source, at playback.Moment) (*emulate.Lab, error) {
 	if !f.imagined() {
-		return emulator.Start(cmd.Context(), source.Recording, at, f.options)
+		return emulate.Start(cmd.Context(), source.Recording, at, f.options)
 	}
 	state, err := f.imaginedState(cmd, source)
 	if err != nil {
 		return nil, err
 	}
-	return emulator.Build(cmd.Context(), state, f.options)
+	return emulate.Build(cmd.Context(), state, f.options)
 }
 
 func (s *session) warnOfOmissions() {
@@ -139,7 +139,7 @@ func (s *session) run(args []string, tasks ...func(context.Context) error) (err 
 	failed := make(chan error, len(tasks))
 	for _, task := range tasks {
 		go func() {
-			if err := task(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, emulator.ErrClosed) {
+			if err := task(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, emulate.ErrClosed) {
 				failed <- err
 			}
 		}()

@@ -11,3 +11,5 @@ import (
 func gainLabPrivileges(*cobra.Command) error {
 	return errors.New("real packets need a lab, which needs Linux")
 }
+
+func kernelCommands() []*cobra.Command { return nil }

@@ -12,11 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/plain"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/plain"
 )
-
-func init() { commands = append(commands, newLogCommand) }
 
 func newLogCommand() *cobra.Command {
 	var (
@@ -99,12 +97,12 @@ func printLogJSON(out io.Writer, entries iter.Seq2[ops.LogEntry, error]) error {
 }
 
 func printLog(out io.Writer, colours palette, source *ops.Source, entries iter.Seq2[ops.LogEntry, error]) error {
-	idWidth, nodeWidth := len(strconv.FormatUint(source.Playback.Last, 10)), 1
+	idWidth, nodeWidth := len(strconv.FormatUint(source.Last, 10)), 1
 	for _, n := range source.Nodes() {
 		nodeWidth = max(nodeWidth, len(n.Name))
 	}
 	stamp := formatClock
-	if source.Start().Format(time.DateOnly) != source.End().Format(time.DateOnly) {
+	if source.Start.Format(time.DateOnly) != source.End.Format(time.DateOnly) {
 		stamp = func(t time.Time) string { return t.Format(time.DateOnly) + "T" + formatClock(t) + "Z" }
 	}
 	arrows := map[string]string{"": " ", "to_switch": "<", "from_switch": ">"}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/plain"
+	"github.com/med/med/internal/app/plain"
 )
 
 // An exitStatus, returned as an error, ends the program with that status and no message.
@@ -35,9 +35,6 @@ const (
 	groupAsk     = "ask"
 	groupRebuild = "rebuild"
 )
-
-// commands is filled by each command's file, so that a build tag can leave a command out.
-var commands []func() *cobra.Command
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
@@ -61,9 +58,24 @@ something unknown.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(
+		newCheckCommand(),
+		newDemoCommand(),
+		newDiffCommand(),
+		newDoctorCommand(),
+		newImportCommand(),
+		newInfoCommand(),
+		newLogCommand(),
+		newRacesCommand(),
+		newShowCommand(),
+		newTablesCommand(),
+		newTopologyCommand(),
+		newTraceCommand(),
+		newUICommand(),
+		newVersionCommand(),
+	)
+	root.AddCommand(kernelCommands()...)
+	root.AddCommand(packagingCommands()...)
 	return root
 }
 

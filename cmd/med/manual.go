@@ -13,13 +13,11 @@ import (
 )
 
 // Only the build that scripts/dist runs has this command, which writes the manual pages into a folder.
-func init() {
-	commands = append(commands, func() *cobra.Command {
-		return &cobra.Command{
-			Use: "manual FOLDER", Hidden: true, Args: wantArgs(1, 1),
-			RunE: func(cmd *cobra.Command, args []string) error { return writeManual(cmd.Root(), args[0]) },
-		}
-	})
+func packagingCommands() []*cobra.Command {
+	return []*cobra.Command{{
+		Use: "manual FOLDER", Hidden: true, Args: wantArgs(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error { return writeManual(cmd.Root(), args[0]) },
+	}}
 }
 
 var roffEscapes = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "\n", "\n\\&")

@@ -6,15 +6,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/replay"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/check"
+	"github.com/med/med/internal/verdict/races"
 )
 
 // orderFlags choose states that a source does not hold: after a change, or in another order.
 type orderFlags struct {
 	apply, order string
-	ordering     debugger.Ordering
+	ordering     races.Ordering
 }
 
 func (f *orderFlags) registerApply(cmd *cobra.Command, usage string) {
@@ -22,7 +24,7 @@ func (f *orderFlags) registerApply(cmd *cobra.Command, usage string) {
 }
 
 func (f *orderFlags) registerOrdering(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&f.ordering.Settle, "settle", debugger.DefaultSettle, "the longest `DURATION` that a message is pending")
+	cmd.Flags().DurationVar(&f.ordering.Settle, "settle", races.DefaultSettle, "the longest `DURATION` that a message is pending")
 	cmd.Flags().BoolVar(&f.ordering.Reorder, "reorder", false, "let a switch apply its messages in any order between barriers")
 }
 
@@ -37,7 +39,7 @@ func (f *orderFlags) registerOrder(cmd *cobra.Command) {
 func (f *orderFlags) imagined() bool { return f.apply != "" || f.order != "" }
 
 // checkedOrdering refuses a zero time to settle, which the debugger would take for the default.
-func (f *orderFlags) checkedOrdering() (debugger.Ordering, error) {
+func (f *orderFlags) checkedOrdering() (races.Ordering, error) {
 	if f.ordering.Settle <= 0 {
 		return f.ordering, errors.New("--settle must be more than zero")
 	}
@@ -45,7 +47,7 @@ func (f *orderFlags) checkedOrdering() (debugger.Ordering, error) {
 }
 
 // change reads --apply, for the state at --at.
-func (f *timeFlags) change(cmd *cobra.Command, source *ops.Source) (*debugger.Change, error) {
+func (f *timeFlags) change(cmd *cobra.Command, source *ops.Source) (*races.Change, error) {
 	if f.spanGiven() {
 		return nil, errors.New("--apply changes the state at one time, so it takes --at, and neither --since nor --until")
 	}
@@ -63,13 +65,13 @@ func (f *timeFlags) change(cmd *cobra.Command, source *ops.Source) (*debugger.Ch
 }
 
 // imaginedState returns the state of --apply and --order, at --at.
-func (f *timeFlags) imaginedState(cmd *cobra.Command, source *ops.Source) (state *replay.State, err error) {
+func (f *timeFlags) imaginedState(cmd *cobra.Command, source *ops.Source) (state *playback.State, err error) {
 	ordering, err := f.checkedOrdering()
 	if err != nil {
 		return nil, err
 	}
-	var change *debugger.Change
-	var at replay.Moment
+	var change *races.Change
+	var at playback.Moment
 	if f.apply != "" {
 		change, err = f.change(cmd, source)
 	} else {
@@ -81,7 +83,7 @@ func (f *timeFlags) imaginedState(cmd *cobra.Command, source *ops.Source) (state
 	case change != nil:
 		state, err = change.State(f.order, ordering)
 	default:
-		state, err = debugger.InOrder(cmd.Context(), source.Recording, at, f.order, ordering)
+		state, err = races.InOrder(cmd.Context(), source.Recording, at, f.order, ordering)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--order: %w", err)
@@ -93,7 +95,7 @@ func (f *timeFlags) imaginedState(cmd *cobra.Command, source *ops.Source) (state
 func (f *orderFlags) orderArguments() (words []string) {
 	if f.apply != "" {
 		words = append(words, "--apply", f.apply)
-	} else if settle := f.ordering.Settle; settle != 0 && settle != debugger.DefaultSettle {
+	} else if settle := f.ordering.Settle; settle != 0 && settle != races.DefaultSettle {
 		words = append(words, "--settle", settle.String())
 	}
 	if f.ordering.Reorder {
@@ -103,17 +105,17 @@ func (f *orderFlags) orderArguments() (words []string) {
 }
 
 // witnesses reads --apply, if it was given. The change then has the time, and the options none.
-func (f *verdictFlags) witnesses(cmd *cobra.Command, source *ops.Source, options *debugger.Options) (w ops.Witnesses, err error) {
+func (f *verdictFlags) witnesses(cmd *cobra.Command, source *ops.Source, options *check.Options) (w ops.Witnesses, err error) {
 	w = ops.Witnesses{Recording: source.Recording, Ordering: f.ordering}
 	if f.apply != "" {
-		options.Since, options.Until = replay.Moment{}, replay.Moment{}
+		options.Since, options.Until = playback.Moment{}, playback.Moment{}
 		w.Change, err = f.change(cmd, source)
 	}
 	return w, err
 }
 
 // conclude prints a report, with proofs if confirm says so, and returns the exit status that it calls for.
-func (f *verdictFlags) conclude(cmd *cobra.Command, p *printer, w ops.Witnesses, report debugger.Report, confirm bool) (err error) {
+func (f *verdictFlags) conclude(cmd *cobra.Command, p *printer, w ops.Witnesses, report verdict.Report, confirm bool) (err error) {
 	p.source = append(p.source, f.orderArguments()...)
 	switch {
 	case confirm:

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/med/med/internal/plain"
+	"github.com/med/med/internal/app/plain"
 )
 
 // jsonFlag adds --json to a command.

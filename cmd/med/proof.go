@@ -5,15 +5,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
-	"github.com/med/med/replay"
 )
 
-// traceLive returns the like of debugger.Trace that sends a real packet.
-func traceLive(cmd *cobra.Command) func(*replay.State, string, network.Packet) (debugger.Paths, error) {
-	return func(state *replay.State, node string, packet network.Packet) (debugger.Paths, error) {
+// traceLive returns the like of verdict.Trace that sends a real packet.
+func traceLive(cmd *cobra.Command) func(*playback.State, string, network.Packet) (trace.Paths, error) {
+	return func(state *playback.State, node string, packet network.Packet) (trace.Paths, error) {
 		var prover ops.Prover
 		paths, err := prover.Trace(cmd.Context(), state, node, packet)
 		return paths, errors.Join(err, prover.Close())
@@ -21,10 +22,10 @@ func traceLive(cmd *cobra.Command) func(*replay.State, string, network.Packet) (
 }
 
 // printProven prints a report with a proof for each of its findings.
-func printProven(cmd *cobra.Command, p *printer, asJSON bool, report debugger.Report, proofs []ops.Proof) error {
+func printProven(cmd *cobra.Command, p *printer, asJSON bool, report verdict.Report, proofs []ops.Proof) error {
 	if asJSON {
 		type proven struct {
-			debugger.Finding
+			verdict.Finding
 			Confirmed bool      `json:"confirmed"`
 			Proof     ops.Proof `json:"proof"`
 		}

@@ -8,12 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/plain"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/races"
 )
-
-func init() { commands = append(commands, newRacesCommand) }
 
 type racesFlags struct {
 	verdictFlags
@@ -57,7 +56,7 @@ unknown or over the budget.
 	cmd.Flags().BoolVar(&f.states, "states", false, "list the distinct states that are possible --at a time")
 	cmd.Flags().IntVar(&f.limit, "limit", 20, "list at most `N` states; 0 is all")
 	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, in its harmful order")
-	cmd.Flags().DurationVar(&f.budget, "budget", debugger.DefaultBudget, "the `DURATION` to spend on orders; what is left then is unknown")
+	cmd.Flags().DurationVar(&f.budget, "budget", races.DefaultBudget, "the `DURATION` to spend on orders; what is left then is unknown")
 	cmd.MarkFlagsMutuallyExclusive("plan", "states", "confirm")
 	return cmd
 }
@@ -93,7 +92,7 @@ func (f *racesFlags) run(cmd *cobra.Command, args []string) error {
 	if f.states {
 		return f.listStates(cmd, source)
 	}
-	options := debugger.RaceOptions{Ordering: f.ordering, Budget: f.budget}
+	options := races.Options{Ordering: f.ordering, Budget: f.budget}
 	if options.Options, err = f.checkOptions(cmd, source); err != nil {
 		return err
 	}
@@ -103,14 +102,14 @@ func (f *racesFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	bar, p := newProgress(cmd), newPrinter(cmd).about(args[0], f.sourceFlags)
 	options.Progress = func(done, total int64) { bar.report("checking", done, total) }
-	var result debugger.Plan
+	var result races.Plan
 	switch {
 	case f.plan:
 		result, err = w.Change.Plan(cmd.Context(), options)
 	case w.Change != nil:
 		result.Report, err = w.Change.Races(cmd.Context(), options)
 	default:
-		result.Report, err = debugger.Races(cmd.Context(), source.Recording, options)
+		result.Report, err = races.Recording(cmd.Context(), source.Recording, options)
 	}
 	if bar.clear(); err != nil {
 		return err
@@ -121,7 +120,7 @@ func (f *racesFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 // printPlan keeps standard output for the change file, if there is one.
-func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w ops.Witnesses, plan debugger.Plan) error {
+func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w ops.Witnesses, plan races.Plan) error {
 	switch {
 	case *f.json:
 		if err := printJSON(cmd, plan); err != nil {
@@ -150,7 +149,7 @@ func (f *racesFlags) listStates(cmd *cobra.Command, source *ops.Source) error {
 	if err != nil {
 		return err
 	}
-	possible, err := debugger.PossibleAt(cmd.Context(), source.Recording, at, f.ordering)
+	possible, err := races.PossibleAt(cmd.Context(), source.Recording, at, f.ordering)
 	if err != nil {
 		return err
 	}
@@ -165,7 +164,7 @@ func (f *racesFlags) listStates(cmd *cobra.Command, source *ops.Source) error {
 	return err
 }
 
-func (f *racesFlags) printStates(cmd *cobra.Command, possible *debugger.Possible) error {
+func (f *racesFlags) printStates(cmd *cobra.Command, possible *races.Possible) error {
 	p, count := newPrinter(cmd), possible.Count.String()+" states"
 	if possible.AtLeast {
 		count = "more than " + count
@@ -188,11 +187,11 @@ func (f *racesFlags) printStates(cmd *cobra.Command, possible *debugger.Possible
 	return p.Flush()
 }
 
-func (f *racesFlags) printStatesJSON(cmd *cobra.Command, possible *debugger.Possible) error {
+func (f *racesFlags) printStatesJSON(cmd *cobra.Command, possible *races.Possible) error {
 	const most = 1 << 20 // messages, as one JSON value is held in memory
 	type state struct {
-		Order   string             `json:"order"`
-		Applied []debugger.Message `json:"applied"`
+		Order   string            `json:"order"`
+		Applied []verdict.Message `json:"applied"`
 	}
 	var states []state
 	held := 0
@@ -209,12 +208,12 @@ func (f *racesFlags) printStatesJSON(cmd *cobra.Command, possible *debugger.Poss
 
 const maxMessagesShown = 12
 
-func describeMessage(m debugger.Message) string {
-	return describeCause(debugger.Cause{Event: m.Event, Node: m.Node, XID: m.XID, Line: m.Line, Text: m.Text})
+func describeMessage(m verdict.Message) string {
+	return describeCause(verdict.Cause{Event: m.Event, Node: m.Node, XID: m.XID, Line: m.Line, Text: m.Text})
 }
 
 // messages prints a labelled list.
-func (p *printer) messages(label string, messages []debugger.Message) {
+func (p *printer) messages(label string, messages []verdict.Message) {
 	for i, m := range messages {
 		if i == maxMessagesShown {
 			p.field("", "and %d more", len(messages)-i)
@@ -226,7 +225,7 @@ func (p *printer) messages(label string, messages []debugger.Message) {
 }
 
 // race prints what a finding has to do with order.
-func (p *printer) race(f debugger.Finding) {
+func (p *printer) race(f verdict.Finding) {
 	if len(f.Order) > 1 || len(f.Order) == 1 && describeMessage(f.Order[0]) != describeCause(f.Cause) {
 		p.messages("order", f.Order)
 	} else if len(f.Order) == 1 && len(f.Concurrent) > 1 {
@@ -238,9 +237,9 @@ func (p *printer) race(f debugger.Finding) {
 }
 
 // describeRaceSpan is describeSpan for a finding of "med races".
-func describeRaceSpan(f debugger.Finding) string {
+func describeRaceSpan(f verdict.Finding) string {
 	switch {
-	case f.Kind == debugger.KindUnknown && f.Fix == "":
+	case f.Kind == verdict.KindUnknown && f.Fix == "":
 		return describeSpan(f)
 	case f.Happened && f.Cause.Line != 0:
 		return describeSpan(f) + "; it happens in the written order"

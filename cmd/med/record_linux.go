@@ -7,19 +7,17 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/topofile"
-	"github.com/med/med/monitor"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/codec/topofile"
+	"github.com/med/med/internal/source/watch"
+	"github.com/med/med/internal/sys/ovs"
 )
-
-func init() { commands = append(commands, newRecordCommand) }
 
 // minMaxSize leaves room for the file's own pages and a few blocks.
 const minMaxSize = 100_000
 
 type recordFlags struct {
-	monitor.Recording
+	watch.Recording
 	sourceFlags
 	proxyFlags
 	output, maxSize, metrics string

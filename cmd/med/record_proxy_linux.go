@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/monitor"
+	"github.com/med/med/internal/source/watch"
 )
 
 // proxyFlags are --proxy and the flags that go with it.
@@ -37,8 +37,8 @@ func (f *proxyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.toController.ca, "controller-ca", "", "a `FILE` in place of --tls-ca towards the controller")
 }
 
-func (f *proxyFlags) proxies() ([]monitor.Proxy, error) {
-	var proxies []monitor.Proxy
+func (f *proxyFlags) proxies() ([]watch.Proxy, error) {
+	var proxies []watch.Proxy
 	secured := false
 	for _, spec := range f.specs {
 		p, err := f.proxy(spec)
@@ -53,7 +53,7 @@ func (f *proxyFlags) proxies() ([]monitor.Proxy, error) {
 	return proxies, nil
 }
 
-func (f *proxyFlags) proxy(spec string) (p monitor.Proxy, err error) {
+func (f *proxyFlags) proxy(spec string) (p watch.Proxy, err error) {
 	listen, controller, ok := strings.Cut(spec, "=")
 	if !ok {
 		return p, errors.New("write it as LISTEN=CONTROLLER, such as 6653=192.0.2.7:6653")

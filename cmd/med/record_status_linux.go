@@ -13,9 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/listen"
-	"github.com/med/med/internal/plain"
-	"github.com/med/med/monitor"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/source/watch"
+	"github.com/med/med/internal/sys/listen"
 )
 
 // A recordStatus shows how a recording stands, on standard error. A terminal has one line that is
@@ -24,17 +24,17 @@ type recordStatus struct {
 	cmd      *cobra.Command
 	file     string
 	terminal bool
-	latest   atomic.Pointer[monitor.Status]
+	latest   atomic.Pointer[watch.Status]
 	shownAt  time.Time // zero until the recording has begun
 }
 
 func newRecordStatus(cmd *cobra.Command, file string) *recordStatus {
 	s := &recordStatus{cmd: cmd, file: plain.Lines(file), terminal: isTerminal(cmd.ErrOrStderr())}
-	s.latest.Store(&monitor.Status{})
+	s.latest.Store(&watch.Status{})
 	return s
 }
 
-func (s *recordStatus) report(status monitor.Status) {
+func (s *recordStatus) report(status watch.Status) {
 	s.latest.Store(&status)
 	every := 10 * time.Minute
 	if s.terminal {
@@ -83,15 +83,15 @@ func (s *recordStatus) serveMetrics(address string) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	counter := func(name, help string, value func(*monitor.Status) uint64) prometheus.Collector {
+	counter := func(name, help string, value func(*watch.Status) uint64) prometheus.Collector {
 		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help},
 			func() float64 { return float64(value(s.latest.Load())) })
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
-		counter("med_events_total", "Events written to the trace.", func(s *monitor.Status) uint64 { return s.Events }),
-		counter("med_dropped_events_total", "Events lost to a full or slow disk.", func(s *monitor.Status) uint64 { return s.Dropped }),
-		counter("med_gaps_total", "Gaps written to the trace.", func(s *monitor.Status) uint64 { return s.Gaps }),
+		counter("med_events_total", "Events written to the trace.", func(s *watch.Status) uint64 { return s.Events }),
+		counter("med_dropped_events_total", "Events lost to a full or slow disk.", func(s *watch.Status) uint64 { return s.Dropped }),
+		counter("med_gaps_total", "Gaps written to the trace.", func(s *watch.Status) uint64 { return s.Gaps }),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "med_trace_size_bytes", Help: "Size of the trace file."},
 			func() float64 { return float64(s.latest.Load().Size) }),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),

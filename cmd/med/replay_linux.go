@@ -8,16 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/emulator"
-	"github.com/med/med/fracker"
+	"github.com/med/med/internal/fault/inject"
+	"github.com/med/med/internal/lab/emulate"
 	"github.com/med/med/network"
 )
 
-func init() { commands = append(commands, newReplayCommand) }
-
 type replayFlags struct {
 	labFlags
-	playing  emulator.Playing
+	playing  emulate.Playing
 	scenario string
 	ports    []string
 }
@@ -69,8 +67,8 @@ func (f *replayFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	if f.playing.Until = until; f.since == "" {
 		since.Time = source.FirstSnapshot(until)
-	} else if since.Time.Before(source.Start()) {
-		since.Time = source.Start()
+	} else if since.Time.Before(source.Start) {
+		since.Time = source.Start
 	}
 	s, err := f.startSession(cmd, source, since)
 	if err != nil {
@@ -87,13 +85,13 @@ func (f *replayFlags) run(cmd *cobra.Command, args []string) error {
 		return s.run(args[1:], play)
 	}
 	return s.run(args[1:], play, func(ctx context.Context) error {
-		return overlay.Play(ctx, overlay.node, overlay.ports, f.playing.Speed, fracker.Options{Locate: s.Locate(overlay.node)})
+		return overlay.Play(ctx, overlay.node, overlay.ports, f.playing.Speed, inject.Options{Locate: s.Locate(overlay.node)})
 	})
 }
 
 // An overlay is a scenario, and the ports of one node that it acts on.
 type overlay struct {
-	*fracker.Scenario
+	*inject.Scenario
 	node  string
 	ports []string
 }
@@ -105,7 +103,7 @@ func (f *replayFlags) loadOverlay() (o *overlay, err error) {
 		return nil, nil
 	}
 	o = &overlay{}
-	if o.Scenario, err = fracker.LoadScenario(f.scenario); err != nil {
+	if o.Scenario, err = inject.LoadScenario(f.scenario); err != nil {
 		return nil, err
 	}
 	if len(f.ports) == 0 {

@@ -5,10 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/labctl"
+	"github.com/med/med/internal/lab/labctl"
 )
-
-func init() { commands = append(commands, newSeekCommand) }
 
 func newSeekCommand() *cobra.Command {
 	cmd := &cobra.Command{

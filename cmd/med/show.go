@@ -9,16 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/iproute"
-	"github.com/med/med/internal/model"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/plain"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/internal/routing"
-	"github.com/med/med/replay"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
 )
-
-func init() { commands = append(commands, newShowCommand) }
 
 // showFlags choose what to show of a node in place of its flows or routes.
 type showFlags struct{ groups, meters, ports, json bool }
@@ -66,8 +63,8 @@ NODE is a name or a datapath id.
 	return cmd
 }
 
-func (f showFlags) print(cmd *cobra.Command, state *replay.State, name string) error {
-	n, err := playback.NetworkOf(state).Node(name)
+func (f showFlags) print(cmd *cobra.Command, state *playback.State, name string) error {
+	n, err := state.Network().Node(name)
 	if err != nil {
 		return err
 	}

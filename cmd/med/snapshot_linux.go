@@ -7,11 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/plain"
-	"github.com/med/med/internal/snapshot"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/source/snapshot"
 )
-
-func init() { commands = append(commands, newSnapshotCommand) }
 
 func newSnapshotCommand() *cobra.Command {
 	var options snapshot.Options

@@ -7,9 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/playback"
-	"github.com/med/med/replay"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/state/playback"
 )
 
 // Paragraphs for the help of commands that take a SOURCE or a TIME.
@@ -87,12 +86,12 @@ func (f *timeFlags) spanGiven() bool { return f.since != "" || f.until != "" }
 var errAtAndSpan = errors.New("give --at, or --since and --until, but not both")
 
 // moment returns the moment of --at. Without the flag that is zero, which stands for the end.
-func (f *timeFlags) moment(cmd *cobra.Command, source *ops.Source) (replay.Moment, error) {
+func (f *timeFlags) moment(cmd *cobra.Command, source *ops.Source) (playback.Moment, error) {
 	if f.at == "" {
-		return replay.Moment{}, nil
+		return playback.Moment{}, nil
 	}
 	if f.spanGiven() {
-		return replay.Moment{}, errAtAndSpan
+		return playback.Moment{}, errAtAndSpan
 	}
 	at, err := parseMoment(cmd, source, f.at)
 	if err != nil {
@@ -102,7 +101,7 @@ func (f *timeFlags) moment(cmd *cobra.Command, source *ops.Source) (replay.Momen
 }
 
 // state returns the state at --at.
-func (f *timeFlags) state(cmd *cobra.Command, source *ops.Source) (*replay.State, error) {
+func (f *timeFlags) state(cmd *cobra.Command, source *ops.Source) (*playback.State, error) {
 	if f.imagined() {
 		return f.imaginedState(cmd, source)
 	}
@@ -115,21 +114,21 @@ func (f *timeFlags) state(cmd *cobra.Command, source *ops.Source) (*replay.State
 
 // parseMoment reads a TIME that is to be looked at. One before the start is an error, and one after
 // the end earns a warning.
-func parseMoment(cmd *cobra.Command, source *ops.Source, text string) (replay.Moment, error) {
+func parseMoment(cmd *cobra.Command, source *ops.Source, text string) (playback.Moment, error) {
 	at, err := source.ParseTime(text)
 	switch {
 	case err != nil:
 		return at, err
-	case at.Time.Before(source.Start()):
+	case at.Time.Before(source.Start):
 		return at, fmt.Errorf("%s is before the start; %s", formatTime(at.Time), extent(source))
-	case at.Time.After(source.End()):
+	case at.Time.After(source.End):
 		warn(cmd, "%s is after the end, so only timeouts are known of it; %s", formatTime(at.Time), extent(source))
 	}
 	return at, nil
 }
 
 // span returns the moments of --since and --until. One that was not given is zero.
-func (f *timeFlags) span(source *ops.Source) (since, until replay.Moment, err error) {
+func (f *timeFlags) span(source *ops.Source) (since, until playback.Moment, err error) {
 	if f.at != "" && f.spanGiven() {
 		return since, until, errAtAndSpan
 	}
@@ -137,7 +136,7 @@ func (f *timeFlags) span(source *ops.Source) (since, until replay.Moment, err er
 		if since, err = source.ParseTime(f.since); err != nil {
 			return since, until, fmt.Errorf("--since: %w", err)
 		}
-		if since.Time.After(source.End()) {
+		if since.Time.After(source.End) {
 			return since, until, fmt.Errorf("--since: %s is after the end; %s", formatTime(since.Time), extent(source))
 		}
 	}
@@ -145,10 +144,10 @@ func (f *timeFlags) span(source *ops.Source) (since, until replay.Moment, err er
 		if until, err = source.ParseTime(f.until); err != nil {
 			return since, until, fmt.Errorf("--until: %w", err)
 		}
-		if until.Time.Before(source.Start()) {
+		if until.Time.Before(source.Start) {
 			return since, until, fmt.Errorf("--until: %s is before the start; %s", formatTime(until.Time), extent(source))
 		}
-		if f.since != "" && playback.Moment(until).Before(playback.Moment(since)) {
+		if f.since != "" && until.Before(since) {
 			return since, until, fmt.Errorf("--until %s is before --since %s", f.until, f.since)
 		}
 	}
@@ -156,5 +155,5 @@ func (f *timeFlags) span(source *ops.Source) (since, until replay.Moment, err er
 }
 
 func extent(source *ops.Source) string {
-	return fmt.Sprintf("%s runs from %s to %s", source.Path, formatTime(source.Start()), formatTime(source.End()))
+	return fmt.Sprintf("%s runs from %s to %s", source.Path, formatTime(source.Start), formatTime(source.End))
 }

@@ -6,16 +6,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/verdict/tables"
 )
-
-func init() { commands = append(commands, newTablesCommand) }
 
 type tablesFlags struct {
 	sourceFlags
 	timeFlags
-	debugger.TableOptions
+	tables.Options
 	against string
 	cookies []string
 	all     bool
@@ -92,23 +90,23 @@ func (f *tablesFlags) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func (f *tablesFlags) compare(cmd *cobra.Command, source *ops.Source) (debugger.TableReport, error) {
+func (f *tablesFlags) compare(cmd *cobra.Command, source *ops.Source) (tables.TableReport, error) {
 	at, err := f.moment(cmd, source)
 	if err != nil {
-		return debugger.TableReport{}, err
+		return tables.TableReport{}, err
 	} else if f.against == "" {
-		return debugger.CheckTables(cmd.Context(), source.Recording, at, f.TableOptions)
+		return tables.Recording(cmd.Context(), source.Recording, at, f.Options)
 	}
 	state, err := source.At(cmd.Context(), at)
 	if err != nil {
-		return debugger.TableReport{}, err
+		return tables.TableReport{}, err
 	}
 	bar := newProgress(cmd)
 	defer bar.clear()
-	return ops.TablesAgainst(cmd.Context(), state, f.against, f.options(cmd, bar), f.TableOptions)
+	return ops.TablesAgainst(cmd.Context(), state, f.against, f.options(cmd, bar), f.Options)
 }
 
-func (f *tablesFlags) print(p *printer, report debugger.TableReport) error {
+func (f *tablesFlags) print(p *printer, report tables.TableReport) error {
 	for i, d := range report.Differences {
 		if i == maxRuleChanges && !f.all {
 			p.line(0, dim, "and %d more; --all lists them", len(report.Differences)-i)
@@ -141,7 +139,7 @@ func (f *tablesFlags) print(p *printer, report debugger.TableReport) error {
 	return p.Flush()
 }
 
-func (p *printer) misforwarding(wrong debugger.Misforwarding) {
+func (p *printer) misforwarding(wrong tables.Misforwarding) {
 	ports := func(list []string) string {
 		if len(list) == 0 {
 			return "no port"

@@ -9,13 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/picture"
-	"github.com/med/med/internal/plain"
-	"github.com/med/med/internal/topofile"
+	"github.com/med/med/internal/app/picture"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/codec/topofile"
 	"github.com/med/med/network"
 )
-
-func init() { commands = append(commands, newTopologyCommand) }
 
 // topologyFormats holds the ways to print a topology, by the names that --format takes.
 var topologyFormats = map[string]func(io.Writer, []network.Node, network.Topology) error{
@@ -58,7 +56,7 @@ a picture. Links come from LLDP, patch ports and veth peers; hosts from packet-i
 			return err
 		}
 		defer source.Close()
-		for _, note := range source.Playback.Notes() {
+		for _, note := range source.Notes() {
 			warn(cmd, "%s", note)
 		}
 		return buffered(cmd, func(out io.Writer) error { return write(out, source.Nodes(), source.Topology()) })

@@ -8,12 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ops"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
 )
-
-func init() { commands = append(commands, newTraceCommand) }
 
 type traceFlags struct {
 	sourceFlags
@@ -84,7 +82,7 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return fmt.Errorf("%q is not an event, such as @123", args[1])
 	}
-	packet, paths, err := debugger.TraceEvent(cmd.Context(), source.Recording, id)
+	packet, paths, err := trace.Event(cmd.Context(), source.Recording, id)
 	if err != nil {
 		return err
 	}
@@ -109,7 +107,7 @@ func (f *traceFlags) trace(cmd *cobra.Command, source *ops.Source, node string, 
 	if err != nil {
 		return err
 	}
-	trace := debugger.Trace
+	trace := trace.Packet
 	if f.live {
 		trace = traceLive(cmd)
 	}
@@ -120,7 +118,7 @@ func (f *traceFlags) trace(cmd *cobra.Command, source *ops.Source, node string, 
 	return f.show(cmd, node, packet, paths)
 }
 
-func (f *traceFlags) show(cmd *cobra.Command, node string, packet network.Packet, paths debugger.Paths) error {
+func (f *traceFlags) show(cmd *cobra.Command, node string, packet network.Packet, paths trace.Paths) error {
 	if *f.json {
 		return printJSON(cmd, paths)
 	}
@@ -136,15 +134,15 @@ func (f *traceFlags) history(cmd *cobra.Command, source *ops.Source, node string
 	if err != nil {
 		return err
 	}
-	periods, err := debugger.History(cmd.Context(), source.Recording, node, packet, since, until)
+	periods, err := trace.History(cmd.Context(), source.Recording, node, packet, since, until)
 	if err != nil {
 		return err
 	}
 	last := periods[len(periods)-1].Paths
 	if *f.json {
 		return printJSON(cmd, struct {
-			debugger.Paths
-			Changes []debugger.Period `json:"changes"`
+			trace.Paths
+			Changes []trace.Period `json:"changes"`
 		}{last, periods})
 	}
 	p := newPrinter(cmd)

@@ -13,13 +13,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/listen"
-	"github.com/med/med/internal/ops"
-	"github.com/med/med/internal/web"
+	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/web"
+	"github.com/med/med/internal/sys/listen"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/policy"
 )
-
-func init() { commands = append(commands, newUICommand) }
 
 // usualUIPort is tried first, so that a link still works after a restart.
 const usualUIPort = "8653"
@@ -63,7 +62,7 @@ func (f *uiFlags) run(cmd *cobra.Command, args []string) (err error) {
 		return ops.Open(ctx, args[0], ops.OpenOptions{Topology: f.topology})
 	}}
 	if f.policy != "" {
-		if options.Policy, err = debugger.ReadPolicy(f.policy); err != nil {
+		if options.Policy, err = policy.Read(f.policy); err != nil {
 			return err
 		}
 	}
@@ -117,7 +116,7 @@ func (f *uiFlags) bind() (net.Listener, error) {
 }
 
 // writeHTMLReport writes the file of --html, if that was given. It never replaces the source.
-func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, witnesses ops.Witnesses, report debugger.Report) error {
+func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, witnesses ops.Witnesses, report verdict.Report) error {
 	if path == "" {
 		return nil
 	}

@@ -10,8 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/debugger"
-	"github.com/med/med/internal/plain"
+	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
 )
 
@@ -62,15 +63,15 @@ func (p *printer) notes(notes []string) {
 	}
 }
 
-var outcomeColours = map[debugger.Outcome]colour{
-	debugger.Delivered: green, debugger.Dropped: cyan, debugger.Controller: cyan,
-	debugger.Blackhole: red, debugger.Loop: red, debugger.Unknown: yellow,
+var outcomeColours = map[trace.Outcome]colour{
+	trace.Delivered: green, trace.Dropped: cyan, trace.Controller: cyan,
+	trace.Blackhole: red, trace.Loop: red, trace.Unknown: yellow,
 }
 
 // maxPathsInFull is how many paths are printed with their rules. The rest take a line each.
 const maxPathsInFull = 8
 
-func (p *printer) paths(paths []debugger.Path) {
+func (p *printer) paths(paths []trace.Path) {
 	for i, path := range paths {
 		if i > maxPathsInFull {
 			p.way(0, path)
@@ -91,7 +92,7 @@ func (p *printer) paths(paths []debugger.Path) {
 	}
 }
 
-func (p *printer) hop(hop debugger.Hop) {
+func (p *printer) hop(hop trace.Hop) {
 	if hop.OutPort != nil {
 		p.line(1, bold, "%s  in %s, out %s", hop.Node, hop.InPort, *hop.OutPort)
 	} else {
@@ -121,7 +122,7 @@ func describeRule(rule network.Rule) string {
 }
 
 // way prints a path on one line.
-func (p *printer) way(indent int, path debugger.Path) {
+func (p *printer) way(indent int, path trace.Path) {
 	nodes := make([]string, len(path.Hops))
 	for i, hop := range path.Hops {
 		nodes[i] = hop.Node
@@ -129,7 +130,7 @@ func (p *printer) way(indent int, path debugger.Path) {
 	p.line(indent, outcomeColours[path.Outcome], "%s: %s, %s", path.Outcome, strings.Join(nodes, " → "), path.Reason)
 }
 
-func (p *printer) periods(periods []debugger.Period) {
+func (p *printer) periods(periods []trace.Period) {
 	for _, period := range periods {
 		if period.Cause != nil {
 			p.line(0, unpainted, "%s  %s", formatClock(period.From), describeCause(*period.Cause))
@@ -142,7 +143,7 @@ func (p *printer) periods(periods []debugger.Period) {
 	}
 }
 
-func describeCause(cause debugger.Cause) string {
+func describeCause(cause verdict.Cause) string {
 	where := fmt.Sprintf("@%d %s", cause.Event, cause.Node)
 	switch {
 	case cause.Line != 0:
@@ -188,7 +189,7 @@ func shellCommand(words ...string) string {
 	return strings.Join(quoted, " ")
 }
 
-func describeSpan(f debugger.Finding) string {
+func describeSpan(f verdict.Finding) string {
 	switch {
 	case f.Cause.Line != 0 && f.Until != nil:
 		return fmt.Sprintf("from line %d, until a later line", f.Cause.Line)
@@ -200,14 +201,14 @@ func describeSpan(f debugger.Finding) string {
 	return fmt.Sprintf("from %s to %s (%s)", formatClock(f.From), formatClock(*f.Until), formatDuration(f.Until.Sub(f.From)))
 }
 
-func (p *printer) finding(f debugger.Finding) {
+func (p *printer) finding(f verdict.Finding) {
 	p.findingFields(f)
 	p.blank()
 }
 
-func (p *printer) findingFields(f debugger.Finding) {
+func (p *printer) findingFields(f verdict.Finding) {
 	c := red
-	if f.Kind == debugger.KindUnknown {
+	if f.Kind == verdict.KindUnknown {
 		c = yellow
 	}
 	span := describeSpan(f)
@@ -244,7 +245,7 @@ func (p *printer) findingFields(f debugger.Finding) {
 }
 
 // summary ends a report.
-func (p *printer) summary(report debugger.Report) {
+func (p *printer) summary(report verdict.Report) {
 	unknown := countUnknown(report)
 	switch found := len(report.Findings) - unknown; {
 	case found > 0 && unknown > 0:
@@ -259,16 +260,16 @@ func (p *printer) summary(report debugger.Report) {
 	p.notes(report.Notes)
 }
 
-func (p *printer) report(report debugger.Report) {
+func (p *printer) report(report verdict.Report) {
 	for _, f := range report.Findings {
 		p.finding(f)
 	}
 	p.summary(report)
 }
 
-func countUnknown(report debugger.Report) (n int) {
+func countUnknown(report verdict.Report) (n int) {
 	for _, f := range report.Findings {
-		if f.Kind == debugger.KindUnknown {
+		if f.Kind == verdict.KindUnknown {
 			n++
 		}
 	}
@@ -276,7 +277,7 @@ func countUnknown(report debugger.Report) (n int) {
 }
 
 // statusOf returns the exit status that a report calls for.
-func statusOf(report debugger.Report) error {
+func statusOf(report verdict.Report) error {
 	switch unknown := countUnknown(report); {
 	case len(report.Findings) > unknown:
 		return exitFindings

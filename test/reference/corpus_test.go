@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/testenv"
+	"github.com/med/med/internal/testkit/dumptest"
+	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
-	"github.com/med/med/test/internal/dumptest"
 )
 
 func readCorpus(t *testing.T, elements ...string) string {

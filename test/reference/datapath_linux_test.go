@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/med/med/internal/flow"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/ovs/ovstest"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/testkit/ovstest"
 )
 
 // A datapath performs the datapath actions that ofproto/trace prints, on a header. That gives each

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
+	"github.com/med/med/internal/testkit/dumptest"
 	"github.com/med/med/network"
-	"github.com/med/med/test/internal/dumptest"
 )
 
 type files = map[string]string

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/netns/netnstest"
+	"github.com/med/med/internal/testkit/dumptest"
+	"github.com/med/med/internal/testkit/netnstest"
 	"github.com/med/med/network"
-	"github.com/med/med/test/internal/dumptest"
 )
 
 // A router has links eth1 and up. The last loses its carrier, and the one before is set down.

@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/ofctl"
-	"github.com/med/med/internal/ovs"
-	"github.com/med/med/internal/ovs/ovstest"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/sys/ovs"
+	"github.com/med/med/internal/testkit/dumptest"
+	"github.com/med/med/internal/testkit/ovstest"
 	"github.com/med/med/network"
 	"github.com/med/med/replay"
-	"github.com/med/med/test/internal/dumptest"
 )
 
 // The bridges lie in a row, joined by patch ports. Each has these ports, and LOCAL.

@@ -1,15 +1,19 @@
 package structure
 
 import (
+	"cmp"
 	"fmt"
 	"go/types"
+	"path"
 	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/tools/go/packages"
 
-	"github.com/med/med/internal/testenv/promised"
+	"github.com/med/med/internal/testkit/promised"
 )
 
 // An api lists what a package exports, one feature a line.
@@ -17,15 +21,23 @@ type api struct {
 	t     *testing.T
 	pkg   *types.Package
 	lines []string
+	// aliases gives the public name of each internal type that has one.
+	aliases map[string]string
 }
 
 func TestPublicAPI(t *testing.T) {
 	var lines []string
-	for _, p := range load(t, packages.NeedTypes) {
-		if !isPublic(p.PkgPath) {
-			continue
+	public := slices.DeleteFunc(load(t, packages.NeedTypes), func(p *packages.Package) bool { return !isPublic(p.PkgPath) })
+	aliases := map[string]string{}
+	for _, p := range public {
+		for _, name := range p.Types.Scope().Names() {
+			if object, ok := p.Types.Scope().Lookup(name).(*types.TypeName); ok && object.IsAlias() {
+				aliases[types.Unalias(object.Type()).String()] = p.PkgPath + "." + name
+			}
 		}
-		a := api{t: t, pkg: p.Types}
+	}
+	for _, p := range public {
+		a := api{t: t, pkg: p.Types, aliases: aliases}
 		for _, name := range p.Types.Scope().Names() {
 			if object := p.Types.Scope().Lookup(name); object.Exported() {
 				a.addObject(object)
@@ -36,19 +48,18 @@ func TestPublicAPI(t *testing.T) {
 	promised.Keep(t, "api.txt", lines)
 }
 
-// add lists a feature, and fails the test if its type shows an internal one.
+var qualifiedName = regexp.MustCompile(`\w[\w./-]*\.[A-Za-z]\w*`)
+
+// add lists a feature, and fails the test if its type shows an internal one that has no public name.
 func (a *api) add(what string, t types.Type, more string) {
 	if signature, ok := t.(*types.Signature); ok {
 		t = types.NewSignatureType(nil, nil, nil, unnamed(signature.Params()), unnamed(signature.Results()), signature.Variadic())
 	}
-	text := types.TypeString(t, func(p *types.Package) string {
-		if isInternal(p.Path()) {
-			a.t.Errorf("%s: %s shows a type of %s", a.pkg.Path(), what, p.Path())
+	text := qualifiedName.ReplaceAllStringFunc(t.String(), func(name string) string {
+		if name = cmp.Or(a.aliases[name], name); strings.Contains(name, "/internal/") {
+			a.t.Errorf("%s: %s shows %s, which has no public name", a.pkg.Path(), what, name)
 		}
-		if p == a.pkg {
-			return ""
-		}
-		return p.Name()
+		return path.Base(strings.TrimPrefix(name, a.pkg.Path()+"."))
 	})
 	a.lines = append(a.lines, strings.TrimSpace(fmt.Sprintf("%s: %s %s %s", a.pkg.Name(), what, text, more)))
 }
@@ -77,10 +88,6 @@ func (a *api) addObject(object types.Object) {
 
 func (a *api) addType(object *types.TypeName) {
 	name := object.Name()
-	if object.IsAlias() {
-		a.add("type "+name+" =", types.Unalias(object.Type()), "")
-		return
-	}
 	if fields, ok := object.Type().Underlying().(*types.Struct); ok {
 		a.add("type "+name, types.NewStruct(nil, nil), "")
 		for i := range fields.NumFields() {
@@ -95,7 +102,7 @@ func (a *api) addType(object *types.TypeName) {
 	} else {
 		a.add("type "+name, object.Type().Underlying(), "")
 	}
-	for method := range types.NewMethodSet(types.NewPointer(object.Type())).Methods() {
+	for method := range types.NewMethodSet(types.NewPointer(types.Unalias(object.Type()))).Methods() {
 		if method.Obj().Exported() {
 			a.add(name+"."+method.Obj().Name(), method.Type(), "")
 		}

@@ -1,6 +1,7 @@
 package structure
 
 import (
+	"go/ast"
 	"go/doc"
 	"go/parser"
 	"go/token"
@@ -16,15 +17,29 @@ import (
 
 const module = "github.com/med/med/"
 
-// mayReach lists, for each public package and all beneath it, the others that it may depend on.
-var mayReach = map[string][]string{
-	"network":  {},
-	"traces":   {"network"},
-	"fracker":  {"network", "traces"},
-	"monitor":  {"network", "traces"},
-	"replay":   {"network", "traces"},
-	"debugger": {"network", "traces", "replay"},
-	"emulator": {"network", "traces", "replay", "fracker"},
+// mayImport lists, for each folder, the others that its packages may import. Data goes down the list:
+// from bytes to events, to states, to packets' paths, to verdicts. Every folder may import network.
+var mayImport = map[string][]string{
+	"network":          {},
+	"internal/packet":  {},
+	"internal/codec":   {"packet"},
+	"internal/sys":     {"packet", "codec"},
+	"internal/store":   {"packet", "sys"},
+	"internal/state":   {"packet", "codec", "store"},
+	"internal/source":  {"packet", "codec", "sys", "store", "state"},
+	"internal/engine":  {"packet", "codec", "store", "state"},
+	"internal/verdict": {"packet", "codec", "store", "state", "engine"},
+	"internal/fault":   {"packet", "codec", "sys"},
+	"internal/lab":     {"packet", "codec", "sys", "store", "state", "fault"},
+	"internal/app":     {"packet", "codec", "sys", "store", "state", "source", "engine", "verdict", "fault", "lab"},
+	"cmd/med":          {"packet", "codec", "sys", "store", "state", "source", "verdict", "fault", "lab", "app", "traces/samples"},
+
+	"traces":   {"store"},
+	"monitor":  {"source"},
+	"replay":   {"state", "traces"},
+	"debugger": {"state", "verdict", "replay"},
+	"emulator": {"state", "lab", "replay", "fracker"},
+	"fracker":  {"fault"},
 }
 
 // load reads the module's packages, without their tests, and fails if one does not compile.
@@ -43,34 +58,52 @@ func load(t *testing.T, mode packages.LoadMode, env ...string) []*packages.Packa
 	return loaded
 }
 
-// topFolder returns the top-level folder of one of the module's packages, and "" for any other.
-func topFolder(path string) string {
-	if rest, ours := strings.CutPrefix(path, module); ours {
-		top, _, _ := strings.Cut(rest, "/")
-		return top
+// folderOf returns the key in mayImport of one of the module's packages, and "" for any other.
+func folderOf(path string) string {
+	rest, ours := strings.CutPrefix(path, module)
+	if !ours {
+		return ""
 	}
-	return ""
+	parts := strings.Split(rest, "/")
+	if parts[0] == "internal" || parts[0] == "cmd" {
+		return parts[0] + "/" + parts[1]
+	}
+	return parts[0]
 }
 
-func isInternal(path string) bool { return slices.Contains(strings.Split(path, "/"), "internal") }
-
-func isPublic(path string) bool { return mayReach[topFolder(path)] != nil && !isInternal(path) }
+func isPublic(path string) bool {
+	folder := folderOf(path)
+	return mayImport[folder] != nil && !strings.Contains(folder, "/")
+}
 
 func TestImportsRunOneWay(t *testing.T) {
-	for _, p := range load(t, packages.NeedImports|packages.NeedDeps) {
-		top := topFolder(p.PkgPath)
-		allowed, public := mayReach[top]
-		if !public && !slices.Contains([]string{"cmd", "internal", "test"}, top) {
-			t.Errorf("%s is in a new top-level folder", p.PkgPath)
+	for _, p := range load(t, packages.NeedImports) {
+		folder := folderOf(p.PkgPath)
+		if folder == "test" || folder == "internal/testkit" {
+			continue
 		}
-		for dependency := range packages.Postorder([]*packages.Package{p}) {
-			path := dependency.PkgPath
-			other := topFolder(path)
-			if public && other != top && mayReach[other] != nil && !slices.Contains(allowed, other) {
-				t.Errorf("%s depends on %s, but %s may reach only %v", p.PkgPath, path, top, allowed)
+		allowed, known := mayImport[folder]
+		if !known {
+			t.Errorf("%s is in a new folder", p.PkgPath)
+		}
+		for path := range p.Imports {
+			other := folderOf(path)
+			listed := slices.Contains(allowed, strings.TrimPrefix(other, "internal/")) || slices.Contains(allowed, strings.TrimPrefix(path, module))
+			if path == "testing" || other != "" && other != folder && other != "network" && !listed {
+				t.Errorf("%s imports %s, but %s may import only %v", p.PkgPath, path, folder, allowed)
 			}
-			if top == "network" && other == "internal" || (public || top == "cmd") && path == "testing" {
-				t.Errorf("%s depends on %s", p.PkgPath, path)
+		}
+	}
+}
+
+// An init function can reach round the imports, so the product has none.
+func TestNoPackageHasAnInitFunction(t *testing.T) {
+	for _, p := range load(t, packages.NeedFiles|packages.NeedCompiledGoFiles|packages.NeedSyntax) {
+		for _, file := range p.Syntax {
+			for _, declaration := range file.Decls {
+				if f, ok := declaration.(*ast.FuncDecl); ok && f.Recv == nil && f.Name.Name == "init" {
+					t.Errorf("%s has an init function", p.PkgPath)
+				}
 			}
 		}
 	}

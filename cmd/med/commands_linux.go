@@ -1,0 +1,17 @@
+package main
+
+import "github.com/spf13/cobra"
+
+// kernelCommands returns the commands that need Linux.
+func kernelCommands() []*cobra.Command {
+	return []*cobra.Command{
+		newEmulateCommand(),
+		newExecCommand(),
+		newFrackCommand(),
+		newHaltCommand(),
+		newRecordCommand(),
+		newReplayCommand(),
+		newSeekCommand(),
+		newSnapshotCommand(),
+	}
+}

@@ -1,0 +1,120 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/races"
+)
+
+// ReadChange reads a change to a state: a change file, or a folder of the dumps that are wanted.
+func ReadChange(ctx context.Context, from *playback.State, path string, options OpenOptions) (change *races.Change, err error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		change, err = changeTo(ctx, from, path, options)
+		if err != nil {
+			return nil, err
+		}
+	} else if change, err = races.ReadChange(from, path); err != nil {
+		return nil, err
+	}
+	const most = 20
+	for i, warning := range change.Warnings() {
+		if options.Warn == nil || i > most {
+			break
+		} else if i == most {
+			warning = fmt.Sprintf("%s: %d more warnings", path, len(change.Warnings())-most)
+		}
+		options.Warn(warning)
+	}
+	return change, nil
+}
+
+func changeTo(ctx context.Context, from *playback.State, folder string, options OpenOptions) (*races.Change, error) {
+	options.Topology = ""
+	source, err := Open(ctx, folder, options)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	wanted, err := source.At(ctx, playback.Moment{})
+	if err != nil {
+		return nil, err
+	}
+	change, err := races.ChangeTo(from, wanted)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", folder, err)
+	}
+	return change, nil
+}
+
+// Witnesses says what the witnesses of a report refer to.
+type Witnesses struct {
+	Recording *playback.Recording
+	// Change is nil unless the report is of one.
+	Change   *races.Change
+	Ordering races.Ordering
+}
+
+// State returns the network as a witness meets it.
+func (w Witnesses) State(ctx context.Context, witness verdict.Witness) (*playback.State, error) {
+	if w.Change != nil {
+		return w.Change.State(witness.Order, w.Ordering)
+	}
+	at, err := w.Recording.ParseTime(witness.At)
+	switch {
+	case err != nil:
+		return nil, err
+	case witness.Order == "":
+		return w.Recording.At(ctx, at)
+	}
+	return races.InOrder(ctx, w.Recording, at, witness.Order, w.Ordering)
+}
+
+// Confirm puts each finding to real packets in its witness's state, in several labs at once.
+func (w Witnesses) Confirm(ctx context.Context, findings []verdict.Finding) ([]Proof, error) {
+	const mostLabs = 8
+	type trial struct {
+		index int
+		state *playback.State
+	}
+	proofs, trials := make([]Proof, len(findings)), make(chan trial)
+	group, ctx := errgroup.WithContext(ctx)
+	for range min(max(2, runtime.GOMAXPROCS(0)), mostLabs, len(findings)) {
+		group.Go(func() (err error) {
+			var prover Prover
+			defer func() { err = errors.Join(err, prover.Close()) }()
+			for t := range trials {
+				if proofs[t.index], err = prover.Confirm(ctx, t.state, findings[t.index]); err != nil {
+					break
+				}
+			}
+			return err
+		})
+	}
+	group.Go(func() error {
+		defer close(trials)
+		for i, f := range findings {
+			if proofs[i].Reason = whyNotTried(f); proofs[i].Reason != "" {
+				continue
+			}
+			state, err := w.State(ctx, f.Witness)
+			if err != nil {
+				return err
+			}
+			select {
+			case trials <- trial{i, state}:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		return nil
+	})
+	return proofs, group.Wait()
+}

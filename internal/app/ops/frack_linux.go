@@ -1,0 +1,139 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/med/med/internal/codec/faultspec"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/fault/experiment"
+	"github.com/med/med/internal/fault/inject"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/network"
+)
+
+// NewExperiment places a plan in its namespace, or on its node of the lab that the process is in.
+// The faults are recorded in output, if that is given, and otherwise in every recording of that
+// namespace that is in progress. Node, if given, is the name that they bear.
+func NewExperiment(ctx context.Context, plan *faultspec.Plan, node, output string) (*experiment.Experiment, error) {
+	e := &experiment.Experiment{Plan: plan, Options: faultOptions(ctx, plan.Namespace)}
+	e.Options.Lanes = plan.Lanes
+	origin := cmp.Or(plan.ProbeFrom, plan.Namespace)
+	from := faultOptions(ctx, origin)
+	if e.ProbeNamespace = from.Namespace; from.Locate != nil && len(plan.Probes) > 0 {
+		return nil, fmt.Errorf("%s is no host or router of the lab, so probes cannot start there; give --probe-from", origin)
+	}
+	names := recordingsOf(e.Options.Namespace) // the node's name in each trace
+	if output != "" {
+		trace, err := appendable(output)
+		if err != nil {
+			return nil, err
+		}
+		names = map[string]string{trace: names[trace]}
+	}
+	for trace, name := range names {
+		e.Traces, node = append(e.Traces, trace), cmp.Or(node, name)
+	}
+	slices.Sort(e.Traces)
+	e.Node = cmp.Or(node, plan.Namespace, ownName())
+	e.Options.Record = func(at time.Time, fault network.Fault) error { return appendFault(e.Traces, at, fault) }
+	return e, nil
+}
+
+// appendable refuses, before a fault begins, a file that its events could not be added to.
+func appendable(path string) (string, error) {
+	reader, err := store.Open(path)
+	if err == nil {
+		err = reader.Close()
+	} else if errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Stat(filepath.Dir(path))
+	}
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
+}
+
+func appendFault(paths []string, at time.Time, fault network.Fault) error {
+	data, err := json.Marshal(fault)
+	for _, path := range paths {
+		err = errors.Join(err, store.Append(path, store.Event{Time: at, Node: fault.Node, Source: "frack", Kind: store.Fault, Data: data}))
+	}
+	return err
+}
+
+// A WhichAnswer says whether any fault hits a flow, or its replies.
+type WhichAnswer struct {
+	Flow     string         `json:"flow"`
+	Hit      bool           `json:"hit"`
+	ReplyHit bool           `json:"reply_hit"`
+	Faults   []FaultVerdict `json:"faults"`
+}
+
+// A FaultVerdict is one fault's. Reply is nil if the fault sees only one direction.
+type FaultVerdict struct {
+	ID string `json:"id,omitempty"`
+	faultspec.Verdict
+	Reply *faultspec.Verdict `json:"reply,omitempty"`
+}
+
+// Which judges a packet by the fault that flags describe. If they give no more than a place, it
+// judges it by the faults that are on there.
+func Which(text network.Packet, flags faultspec.Values) (*WhichAnswer, error) {
+	packet, err := ofctl.ParsePacket(string(text))
+	if err != nil {
+		return nil, err
+	}
+	tuple, isIP := packet.Header.FiveTuple()
+	switch {
+	case !isIP || tuple.Protocol == 0:
+		return nil, fmt.Errorf("%q is in no flow: give tcp, udp, icmp or another IP protocol, with its addresses and ports", text)
+	case tuple.Destination.Addr().IsUnspecified() || tuple.Source.Addr().IsUnspecified() && packet.Header.Get(flow.UDPDst).Lo != dhcpServerPort:
+		return nil, fmt.Errorf("%q lacks an address, and both are hashed", text)
+	case tuple.Protocol.HasPorts() && min(tuple.Source.Port(), tuple.Destination.Port()) == 0:
+		return nil, fmt.Errorf("%q lacks tp_src or tp_dst, and both are hashed", text)
+	}
+	faults, err := faultsFor(flags)
+	answer := &WhichAnswer{Flow: tuple.String(), Faults: []FaultVerdict{}}
+	for _, fault := range faults {
+		v := FaultVerdict{ID: fault.ID, Verdict: faultspec.Judge(&fault, tuple, packet.InPort)}
+		if faultspec.MeetsReplies(&fault) {
+			v.Reply = new(faultspec.Judge(&fault, tuple.Reverse(), ""))
+		}
+		answer.Hit, answer.ReplyHit = answer.Hit || v.Hit, answer.ReplyHit || v.Reply != nil && v.Reply.Hit
+		answer.Faults = append(answer.Faults, v)
+	}
+	return answer, err
+}
+
+// dhcpServerPort is the one port that is really sent to from 0.0.0.0.
+const dhcpServerPort = 67
+
+func faultsFor(flags faultspec.Values) (faults []network.Fault, err error) {
+	for name := range flags {
+		if name != "netns" && name != "iface" {
+			fault, err := faultspec.Choice(flags)
+			return []network.Fault{fault}, err
+		}
+	}
+	wanted := func(flag string, names ...string) bool {
+		texts := flags[flag].Texts
+		return len(texts) == 0 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(texts, name) })
+	}
+	list, err := inject.List()
+	for _, status := range list {
+		if !status.Inert && wanted("netns", status.Fault.Node) && wanted("iface", status.Fault.Interfaces...) {
+			faults = append(faults, status.Fault)
+		}
+	}
+	return faults, err
+}

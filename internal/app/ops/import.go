@@ -1,0 +1,158 @@
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/med/med/internal/source/input"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/network"
+)
+
+// ErrExists says that Import would have replaced a file.
+var ErrExists = errors.New("exists already")
+
+// ImportOptions adjust Import. Each may be left zero.
+type ImportOptions struct {
+	OpenOptions
+	// Replace allows the output to take the place of a file that exists.
+	Replace bool
+	// NoCheckpoints leaves out the trace's cache. Making that means playing every update, which takes
+	// several times as long as all else.
+	NoCheckpoints bool
+	// Cut chooses the part of the merged inputs to keep. A zero Moment leaves that end whole.
+	Cut func(whole *Source) (since, until playback.Moment, err error)
+}
+
+// Import writes the inputs, merged by time, as a trace with checkpoints, and returns its extent.
+// The file appears whole or not at all.
+func Import(ctx context.Context, output string, inputs []input.Input, options ImportOptions) (span store.Span, err error) {
+	if err := checkOutput(output, options.Replace); err != nil {
+		return span, err
+	}
+	topology, err := options.readTopology()
+	if err != nil {
+		return span, err
+	}
+	saved, err := options.openSaved(ctx, inputs...)
+	if err != nil {
+		return span, err
+	}
+	defer func() { err = errors.Join(err, saved.Close()) }()
+
+	events := saved.Events(0)
+	if options.Cut != nil || options.Topology != "" {
+		whole, err := options.play(ctx, inputs[0].Path, saved, topology)
+		if err != nil {
+			return span, err
+		}
+		if events, err = options.choose(ctx, whole, topology); err != nil {
+			return span, err
+		}
+	}
+	err = writeAtomically(output, options.Replace, func(path string) error {
+		span, err = options.writeTrace(ctx, path, events)
+		return err
+	})
+	return span, err
+}
+
+func checkOutput(path string, replace bool) error {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		_, err = os.Stat(filepath.Dir(path))
+		return err
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink:
+		return fmt.Errorf("%s is not a regular file, so a trace cannot take its place", path)
+	case !replace:
+		return fmt.Errorf("%s %w", path, ErrExists)
+	}
+	return nil
+}
+
+// choose returns the events between the cuts. They open with the state at the first cut and with
+// the topology, so that they stand on their own.
+func (o ImportOptions) choose(ctx context.Context, whole *Source, topology network.Topology) (_ iter.Seq2[store.Event, error], err error) {
+	var since, until playback.Moment
+	if o.Cut != nil {
+		if since, until, err = o.Cut(whole); err != nil {
+			return nil, err
+		}
+	}
+	c := cut{source: whole.Source, until: until}
+	start := whole.Start
+	if from := since; !from.IsZero() && (from.Event != 0 || from.Time.After(start)) {
+		player, err := whole.Seek(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		if c.opening, err = player.Rebuild(); err != nil {
+			return nil, err
+		}
+		c.after, start = player.Moment().Event, player.Moment().Time
+	}
+	if o.Topology != "" {
+		data, err := json.Marshal(topology)
+		if err != nil {
+			return nil, err
+		}
+		c.opening = slices.Insert(c.opening, 0, store.Event{Time: start, Source: o.Topology, Kind: store.Wiring, Data: data})
+	}
+	return c.events, nil
+}
+
+// A cut is the part of a source from after one event up to a moment, which may be zero.
+type cut struct {
+	source  store.Source
+	opening []store.Event
+	after   uint64
+	until   playback.Moment
+}
+
+func (c *cut) events(yield func(store.Event, error) bool) {
+	for _, event := range c.opening {
+		if !yield(event, nil) {
+			return
+		}
+	}
+	for event, err := range c.source.Events(c.after) {
+		if err == nil && !c.until.IsZero() && !c.until.Includes(&event) {
+			// A trace ends with its last event, and a rule may expire between that and the cut.
+			if c.until.Event == 0 {
+				yield(store.Event{Time: c.until.Time, Source: "cut", Kind: store.Wiring, Data: []byte("{}")}, nil)
+			}
+			return
+		}
+		if !yield(event, err) {
+			return
+		}
+	}
+}
+
+// writeAtomically has write make a file in a private folder beside path, and then moves it there.
+func writeAtomically(path string, replace bool, write func(path string) error) (err error) {
+	folder, err := os.MkdirTemp(filepath.Dir(path), ".med-import-")
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+	draft := filepath.Join(folder, filepath.Base(path))
+	if err := write(draft); err != nil {
+		return err
+	}
+	if err := checkOutput(path, replace); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}

@@ -1,0 +1,26 @@
+//go:build !linux
+
+package ops
+
+import (
+	"context"
+	"errors"
+
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/network"
+)
+
+var errNoLab = errors.New("this needs a lab, which needs Linux")
+
+type proofLab struct{}
+
+func (*proofLab) set(context.Context, *playback.State) ([]string, error) { return nil, errNoLab }
+func (*proofLab) inject(context.Context, string, string) error           { return errNoLab }
+func (*proofLab) close() error                                           { return nil }
+
+func (*proofLab) send(context.Context, string, network.Packet) ([]verdict.Path, error) {
+	return nil, errNoLab
+}
+
+func retold(context.Context, *playback.State) (*playback.State, error) { return nil, errNoLab }

@@ -1,0 +1,268 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/codec/openflow"
+	"github.com/med/med/internal/codec/openflow/describe"
+	"github.com/med/med/internal/codec/textfile"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/packet/frame"
+	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/payload"
+	"github.com/med/med/network"
+)
+
+// A LogFilter chooses events. A part that is left zero allows all.
+type LogFilter struct {
+	// Since and Until are both included.
+	Since, Until playback.Moment
+	Nodes, Kinds []string
+	// Packet chooses the packets that have the given fields, and the updates whose match may hold one.
+	Packet network.Packet
+}
+
+// A LogEntry is an event in words.
+type LogEntry struct {
+	Event uint64    `json:"event"`
+	Time  time.Time `json:"time"`
+	Node  string    `json:"node"`
+	Kind  string    `json:"kind"`
+	// Direction is "to_switch" or "from_switch" for an OpenFlow message.
+	Direction string  `json:"direction,omitempty"`
+	XID       *uint32 `json:"xid,omitempty"`
+	Text      string  `json:"text"`
+	// Refused is the error that the switch answered with.
+	Refused string `json:"refused,omitempty"`
+	Source  string `json:"source"`
+}
+
+// Log returns the events that pass a filter. An error within the sequence ends it.
+func (s *Source) Log(ctx context.Context, filter LogFilter) (iter.Seq2[LogEntry, error], error) {
+	passes, err := s.logTest(filter)
+	if err != nil {
+		return nil, err
+	}
+	after := max(filter.Since.Event, 1) - 1
+	if trace, ok := s.Source.(*store.Reader); ok && after == 0 && !filter.Since.Time.IsZero() {
+		if after, err = trace.Before(filter.Since.Time); err != nil {
+			return nil, err
+		}
+	}
+	return func(yield func(LogEntry, error) bool) {
+		for e, err := range s.Source.Events(after) {
+			if err = cmp.Or(err, ctx.Err()); err != nil {
+				yield(LogEntry{}, err)
+				return
+			}
+			if !filter.Until.Includes(&e) {
+				return
+			}
+			if !e.Time.Before(filter.Since.Time) && passes(&e) && !yield(s.logEntry(&e), nil) {
+				return
+			}
+		}
+	}, nil
+}
+
+func (s *Source) logTest(filter LogFilter) (func(*store.Event) bool, error) {
+	nodes := s.Directory()
+	var names, kinds []string
+	for _, name := range filter.Nodes {
+		n, err := nodes.Node(name)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, n.Name)
+	}
+	for _, typed := range filter.Kinds {
+		kind := strings.TrimPrefix(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(typed)), "-", "_"), "ofpt_")
+		if known := playback.Kinds(); !slices.Contains(known, kind) {
+			hint := cmp.Or(textfile.Suggest(kind, known), "; the kinds are "+strings.Join(known, ", "))
+			return nil, fmt.Errorf("no kind of event is called %q%s", typed, hint)
+		}
+		kinds = append(kinds, kind)
+	}
+	var wanted *packetFilter
+	if filter.Packet != "" {
+		packet, err := ofctl.ParsePackets(string(filter.Packet))
+		if err != nil {
+			return nil, fmt.Errorf("--packet: %w", err)
+		}
+		wanted = &packetFilter{packet, nodes}
+	}
+	return func(e *store.Event) bool {
+		return (names == nil || slices.Contains(names, e.Node)) &&
+			(kinds == nil || slices.Contains(kinds, playback.KindOf(e)) ||
+				playback.IsMessage(e) && slices.Contains(kinds, openflow.TypeOf(e.Data).String())) &&
+			(wanted == nil || wanted.passes(e))
+	}, nil
+}
+
+type packetFilter struct {
+	ofctl.Packet
+	nodes *model.Network
+}
+
+func (f *packetFilter) passes(e *store.Event) bool {
+	switch e.Kind {
+	case store.Sample:
+		sample, _ := playback.Payload[payload.Sample](e) // the survey has read it
+		return f.holds(sample.Frame) && (f.InPort == "" || f.InPort == sample.InPort || f.atPort(e, f.port(e, sample.InPort)))
+	case store.RouterUpdate:
+		updates, _ := playback.Payload[[]routing.Update](e)
+		return slices.ContainsFunc(updates, func(u routing.Update) bool {
+			return u.Route != nil && model.RouteMatch(u.Route).Overlaps(f.Given)
+		})
+	case store.ToSwitch, store.FromSwitch:
+		message, _ := openflow.Decode(e.Data) // one that does not decode has no Body
+		return f.inBody(e, message.Body)
+	}
+	return false
+}
+
+func (f *packetFilter) inBody(e *store.Event, body any) bool {
+	switch m := body.(type) {
+	case *openflow.PacketIn:
+		return f.holds(m.Data) && f.atPort(e, m.InPort)
+	case *openflow.PacketOut:
+		return f.holds(m.Data) && f.atPort(e, m.InPort)
+	case *flow.FlowMod:
+		return f.meets(e, m.Match)
+	case *openflow.FlowRemoved:
+		return f.meets(e, m.Match)
+	case *openflow.BundleAdd:
+		return f.inBody(e, m.Message.Body)
+	case *openflow.FlowMonitorReply:
+		return slices.ContainsFunc(m.Updates, func(u openflow.FlowUpdate) bool { return u.Event <= openflow.FlowModified && f.meets(e, u.Match) })
+	}
+	return false
+}
+
+func (f *packetFilter) holds(data []byte) bool {
+	h, err := frame.Parse(data)
+	return err == nil && f.Given.Holds(&h)
+}
+
+func (f *packetFilter) meets(e *store.Event, m flow.Match) bool {
+	port, mask := m.Get(flow.InPort)
+	return m.Overlaps(f.Given) && (mask.IsZero() || f.atPort(e, uint32(port.Lo)))
+}
+
+func (f *packetFilter) atPort(e *store.Event, port uint32) bool {
+	return f.InPort == "" || port != flow.PortAny && port == f.port(e, f.InPort)
+}
+
+// port returns the number of a port of an event's node, or PortAny.
+func (f *packetFilter) port(e *store.Event, id string) uint32 {
+	if n, err := f.nodes.Node(e.Node); err == nil {
+		if number, ok := n.NamedPort(id); ok {
+			return number
+		}
+	}
+	return flow.PortAny
+}
+
+func (s *Source) logEntry(e *store.Event) LogEntry {
+	entry := LogEntry{
+		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: DescribeEvent(e),
+		Refused: s.Refused(e.ID), Source: e.Source,
+	}
+	if playback.IsMessage(e) {
+		entry.XID, entry.Direction = new(openflow.XID(e.Data)), "to_switch"
+		if e.Kind == store.FromSwitch {
+			entry.Direction = "from_switch"
+		}
+	}
+	return entry
+}
+
+// DescribeEvent says on one line what an event holds, without its kind. The text is foreign.
+func DescribeEvent(e *store.Event) string {
+	switch e.Kind {
+	case store.ToSwitch, store.FromSwitch:
+		return describe.Message(e.Data)
+	case store.Disconnect:
+		return string(e.Data)
+	case store.Connect:
+		return describePayload(e, func(c payload.Connect) []string {
+			return []string{
+				when(c.Switch != "", "from "+c.Switch), when(c.Controller != "", "to "+c.Controller), when(c.DatapathID != "", "dpid "+c.DatapathID),
+				when(c.MidStream, "seen mid-stream"), when(c.Observer, "MED's own"),
+			}
+		})
+	case store.Gap:
+		return describePayload(e, func(g payload.Gap) []string {
+			return []string{g.Reason, when(g.Bytes > 0, fmt.Sprint(g.Bytes, " bytes")), when(g.Harmless, "no update was lost")}
+		})
+	case store.SwitchDump:
+		return describePayload(e, func(d payload.SwitchDump) []string {
+			return []string{
+				counted("flows", d.Flows), counted("groups", d.Groups), counted("meters", d.Meters), counted("ports", d.Ports),
+				counted("interfaces", d.Interfaces), when(d.Gone, "the switch is gone"),
+			}
+		})
+	case store.RouterDump:
+		return describePayload(e, func(d routing.Dump) []string {
+			return []string{
+				counted("routes", d.Routes), counted("rules", d.Rules), counted("nexthops", d.Nexthops), counted("links", d.Links),
+				counted("addresses", d.Addresses), counted("neighbours", d.Neighbours),
+			}
+		})
+	case store.RouterUpdate:
+		return describePayload(e, func(updates []routing.Update) (lines []string) {
+			for _, u := range updates {
+				lines = append(lines, iproute.FormatUpdate(u))
+			}
+			return lines
+		})
+	case store.Wiring:
+		return describePayload(e, func(t network.Topology) []string {
+			return []string{counted("links", t.Links), counted("hosts", t.Hosts)}
+		})
+	case store.Sample:
+		return describePayload(e, describeSample)
+	case store.Fault:
+		return describePayload(e, func(f network.Fault) []string { return []string{strings.TrimPrefix(f.News(), "fault ")} })
+	}
+	return fmt.Sprintf("%d bytes of kind %d, from a newer release", len(e.Data), e.Kind)
+}
+
+func describeSample(s payload.Sample) []string {
+	packet := "in_port=" + s.InPort
+	if h, err := frame.Parse(s.Frame); err == nil {
+		packet = ofctl.FormatPacket(&h, s.InPort)
+	}
+	return []string{packet, when(len(s.OutPorts) > 0, "out "+strings.Join(s.OutPorts, ",")), fmt.Sprint(s.Length, " bytes"), fmt.Sprint("1 in ", s.Rate)}
+}
+
+// describePayload joins those phrases about an event's JSON that are not empty.
+func describePayload[T any](e *store.Event, phrases func(T) []string) string {
+	value, err := playback.Payload[T](e)
+	if err != nil {
+		return err.Error()
+	}
+	return strings.Join(slices.DeleteFunc(phrases(value), func(phrase string) bool { return phrase == "" }), "; ")
+}
+
+func when(condition bool, phrase string) string {
+	if condition {
+		return phrase
+	}
+	return ""
+}
+
+func counted[T any](noun string, list []T) string {
+	return when(list != nil, fmt.Sprint(noun, ": ", len(list)))
+}

@@ -1,0 +1,275 @@
+package inject
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/med/med/internal/codec/faultspec"
+	"github.com/med/med/internal/fault/lane"
+	"github.com/med/med/internal/sys/rundir"
+	"github.com/med/med/network"
+)
+
+const (
+	leaseTime    = 900 * time.Millisecond
+	renewEvery   = 100 * time.Millisecond
+	publishEvery = time.Second
+)
+
+// The reasons, in [network.Fault], for which a fault ends without being told to.
+const (
+	ReasonTime   = "its time was up"
+	ReasonHalted = "halted"
+	ReasonLapsed = "its lease lapsed while MED was frozen"
+)
+
+// Options say where a fault is injected, and who is told.
+type Options struct {
+	// Namespace is the name of a network namespace, or a path such as /proc/PID/fd/N. Empty means
+	// the caller's.
+	Namespace string
+	// Locate, if set, overrides Namespace. It says where the packets that cross one of the fault's
+	// interfaces, going network.In or network.Out, can be caught. A userspace switch reads its ports
+	// before any kernel hook, so what comes in on its port must be caught going out of the peer.
+	Locate func(iface string, way network.Direction) (Site, error)
+	// Lanes is "netem" or "userspace". Empty means netem where that will do.
+	Lanes string
+	// Record, if set, is told when the fault begins, changes and ends. Its error ends the fault.
+	Record func(time.Time, network.Fault) error
+}
+
+// An Injection is a fault that was started. Its methods may be called at once.
+type Injection struct {
+	options  Options
+	stations []*station
+	entry    *rundir.Registration
+	until    atomic.Pointer[time.Time]
+	stop     chan string // a reason to end
+	done     chan struct{}
+
+	mu     sync.Mutex // guards the rest, and the stations' lanes
+	status Status
+	err    error
+}
+
+// Check refuses a fault that Start would refuse, and changes nothing. It returns the kind of lane
+// that Start would build, or "" if rules alone do the job. A missing permission is fs.ErrPermission.
+func Check(fault network.Fault, options Options) (lanes string, err error) {
+	stations, kind, err := prepare(&fault, options)
+	return string(kind), errors.Join(err, closeAll(stations))
+}
+
+func prepare(fault *network.Fault, options Options) ([]*station, lane.Kind, error) {
+	if err := faultspec.Validate(fault); err != nil {
+		return nil, "", err
+	}
+	stations, err := locate(fault, options)
+	if err != nil {
+		return stations, "", err
+	}
+	kind, err := admit(stations, fault.Impairment, options.Lanes)
+	return stations, kind, err
+}
+
+// Start turns a fault on, until fault.For has passed, Stop or Halt is called, or the process dies
+// or freezes. It changes nothing if it fails. It fills in an empty ID, and spares SSH and DNS unless
+// the fault is aimed at them.
+func Start(fault network.Fault, options Options) (*Injection, error) {
+	stations, kind, err := prepare(&fault, options)
+	if err != nil {
+		return nil, errors.Join(err, closeAll(stations))
+	}
+	fault.ID = cmp.Or(fault.ID, strings.ToLower(rand.Text()[:6]))
+	j := &Injection{options: options, stations: stations, stop: make(chan string, 1), done: make(chan struct{})}
+	if err = j.apply(fault, network.FaultBegun, kind); err == nil {
+		j.entry, err = rundir.Register(faultspec.FaultEntry, j.status)
+	}
+	if err != nil {
+		return nil, errors.Join(err, closeAll(stations))
+	}
+	expiry, err := j.renew()
+	if err != nil {
+		return nil, errors.Join(err, closeAll(stations), j.entry.Close())
+	}
+	if err := j.begin(expiry); err != nil {
+		return nil, errors.Join(err, j.Stop())
+	}
+	return j, nil
+}
+
+// begin keeps the lease while the beginning is recorded, which may be slow, and holds the end back till then.
+func (j *Injection) begin(expiry time.Time) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	go j.keep(expiry)
+	go j.publish()
+	err := j.record(j.status.Since)
+	if err != nil {
+		j.options.Record = nil
+	}
+	return err
+}
+
+// apply puts a fault's rules and lanes in place of any before them.
+func (j *Injection) apply(fault network.Fault, state network.FaultState, kind lane.Kind) (err error) {
+	faultspec.SpareBasics(&fault)
+	fault.State, fault.Reason = state, ""
+	for _, s := range j.stations {
+		spare, failure := s.apply(&fault, kind)
+		defer func() { err = errors.Join(err, closeLanes(spare)) }()
+		if failure != nil {
+			return failure
+		}
+	}
+	now := time.Now()
+	j.until.Store(new(now.Add(time.Duration(fault.For))))
+	j.status = Status{Fault: fault, PID: os.Getpid(), Since: now.UTC(), Until: j.until.Load().UTC()}
+	return nil
+}
+
+func (j *Injection) record(at time.Time) error {
+	if j.options.Record == nil {
+		return nil
+	}
+	if err := j.options.Record(at, j.status.Fault); err != nil {
+		return fmt.Errorf("cannot record the fault: %w", err)
+	}
+	return nil
+}
+
+// renew extends the lease, never past the fault's end, and returns when it will expire.
+func (j *Injection) renew() (expiry time.Time, err error) {
+	now := time.Now()
+	lease := min(leaseTime, j.until.Load().Sub(now))
+	for _, s := range j.stations {
+		err = errors.Join(err, s.renew(lease))
+	}
+	return now.Add(lease), err
+}
+
+// keep renews the lease until there is a reason to end. A lease that has lapsed is not taken up
+// again: whoever froze the process has seen the traffic recover.
+func (j *Injection) keep(expiry time.Time) {
+	var reason string
+	var err error
+	for reason == "" && err == nil {
+		select {
+		case reason = <-j.stop:
+		case <-j.entry.Halted():
+			reason = ReasonHalted
+		case <-time.After(min(renewEvery, time.Until(*j.until.Load()))):
+			switch now := time.Now(); {
+			case now.After(expiry) && expiry.Before(*j.until.Load()):
+				reason = ReasonLapsed
+			case now.After(*j.until.Load()):
+				reason = ReasonTime
+			default:
+				expiry, err = j.renew()
+			}
+		}
+	}
+	ended := time.Now()
+	for _, s := range j.stations {
+		err = errors.Join(err, s.renew(0))
+	}
+	if expiry.Before(ended) {
+		ended = expiry
+	}
+	j.finish(ended, cmp.Or(reason, "its lease could not be renewed"), err)
+}
+
+func (j *Injection) finish(ended time.Time, reason string, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	err = errors.Join(err, j.read())
+	j.status.Fault.State, j.status.Fault.Reason, j.status.Fault.For = network.FaultEnded, reason, 0
+	j.status.Until = ended.UTC()
+	j.err = errors.Join(err, j.record(ended), closeAll(j.stations), j.entry.Close())
+	close(j.done)
+}
+
+func (j *Injection) ended() bool { return j.status.Fault.State == network.FaultEnded }
+
+// publish keeps the counters that List shows up to date.
+func (j *Injection) publish() {
+	for {
+		j.mu.Lock()
+		if !j.ended() && j.read() == nil {
+			_ = j.entry.Update(j.status) // stale counters are no reason to end a fault
+		}
+		j.mu.Unlock()
+		select {
+		case <-j.done:
+			return
+		case <-time.After(publishEvery):
+		}
+	}
+}
+
+// Change gives the fault another share, aim or impairment, with no gap, and counts For and the
+// packets anew. Its interfaces and direction must stay. If the kernel refuses, the fault ends.
+func (j *Injection) Change(fault network.Fault) error {
+	if err := faultspec.Validate(&fault); err != nil {
+		return err
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	before := j.status.Fault
+	if j.ended() {
+		return fmt.Errorf("the fault has ended: %s", before.Reason)
+	} else if !slices.Equal(fault.Interfaces, before.Interfaces) || fault.Direction != before.Direction {
+		return errors.New("a fault cannot change its interfaces or its direction")
+	}
+	kind, err := admit(j.stations, fault.Impairment, j.options.Lanes)
+	if err != nil {
+		return err
+	}
+	fault.ID = before.ID
+	if err = j.apply(fault, network.FaultChanged, kind); err == nil {
+		err = errors.Join(j.record(j.status.Since), j.read(), j.entry.Update(j.status))
+	}
+	if err != nil {
+		j.request("a change failed")
+	}
+	return err
+}
+
+func (j *Injection) request(reason string) {
+	select {
+	case j.stop <- reason:
+	default:
+	}
+}
+
+// Stop ends the fault, if it is still on, and returns when all that it built is gone.
+func (j *Injection) Stop() error { return j.StopFor("stopped") }
+
+// StopFor is Stop, with the reason to record.
+func (j *Injection) StopFor(reason string) error {
+	j.request(cmp.Or(reason, "stopped"))
+	<-j.done
+	return j.err
+}
+
+// Done is closed when the fault has ended, for whatever reason.
+func (j *Injection) Done() <-chan struct{} { return j.done }
+
+// Status reads the fault's settings and counters back from the kernel. Once the fault has ended, it
+// returns the last that were read.
+func (j *Injection) Status() (Status, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	var err error
+	if !j.ended() {
+		err = j.read()
+	}
+	return j.status, err
+}

@@ -1,0 +1,2 @@
+// Package emulate builds a lab from the packages beside it, and moves it through a recording.
+package emulate

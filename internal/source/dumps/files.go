@@ -1,0 +1,149 @@
+package dumps
+
+import (
+	"errors"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/textfile"
+)
+
+// A kind is what a file lists.
+type kind uint8
+
+const (
+	unknown kind = iota
+	flows
+	groups
+	meters
+	ports
+	tlvs
+	bridges  // ovs-vsctl show
+	records  // ovs-vsctl list
+	ipOutput // the file's object says which
+)
+
+// A dumpFile is a file that is known to hold a dump.
+type dumpFile struct {
+	path string
+	// node is the switch, router or machine that the file is about. It is empty for the machine
+	// of a sosreport.
+	node   string
+	kind   kind
+	object iproute.Kind
+	family iproute.Family
+	// text is set if the file was read to learn its kind. It may be a pipe, which is read only once.
+	text *textfile.File
+}
+
+func (d dumpFile) read() (textfile.File, error) {
+	if d.text != nil {
+		return *d.text, nil
+	}
+	return textfile.Read(d.path)
+}
+
+// extensions holds the endings of files' names, without a final s.
+var extensions = map[string]dumpFile{
+	"flow": {kind: flows}, "group": {kind: groups}, "meter": {kind: meters}, "port": {kind: ports},
+	"tlv": {kind: tlvs}, "vsctl": {kind: bridges}, "ovsdb": {kind: records},
+	"route": ip(iproute.Routes), "rule": ip(iproute.Rules), "addr": ip(iproute.Addresses),
+	"neigh": ip(iproute.Neighbours), "nexthop": ip(iproute.Nexthops), "link": ip(iproute.Links),
+}
+
+func ip(object iproute.Kind) dumpFile { return dumpFile{kind: ipOutput, object: object} }
+
+var (
+	ownName = regexp.MustCompile(`(?i)^(.+)\.(flow|group|meter|port|tlv|vsctl|ovsdb|route|rule|addr|neigh|nexthop|link)s?(6?)(\.txt|\.json)?(\.gz)?$`)
+	// sos names a file after its command, with underscores for spaces.
+	sosOfctl = regexp.MustCompile(`ovs-ofctl_(?:-[^_]+_(?:OpenFlow\d+_)?)*(?:dump-(flow|group|meter|port|tlv)(?:s|s-desc|-map)|show)_(.+?)(?:\.gz)?$`)
+	sosVsctl = regexp.MustCompile(`(?i)ovs-vsctl_(?:-t_\d+_)?(?:(show)|list_(?:open_vswitch|port|interface))(?:\.gz)?$`)
+	sosIP    = regexp.MustCompile(`^(?:ip_netns_exec_(.+)_)?ip((?:_-[a-z46]+)*)_(route|rule|addr|link|neigh|nexthop)(?:ess)?(?:_show|_list)?(?:_table_all|_nud_noarp)?(?:\.gz)?$`)
+)
+
+// byName recognises a file by its name: NODE.flows and the like, or as sos names it.
+func byName(path string) dumpFile {
+	var d dumpFile
+	name := filepath.Base(path)
+	if m := ownName.FindStringSubmatch(name); m != nil {
+		d = extensions[strings.ToLower(m[2])]
+		if d.node = m[1]; m[3] != "" {
+			d.family = iproute.IPv6
+		}
+	} else if m := sosOfctl.FindStringSubmatch(name); m != nil && !strings.Contains(name, "_dump-ports_") {
+		if d = extensions[m[1]]; m[1] == "" {
+			d.kind = ports
+		}
+		d.node = m[2]
+	} else if m := sosVsctl.FindStringSubmatch(name); m != nil {
+		if d.kind = records; m[1] != "" {
+			d.kind = bridges
+		}
+	} else if m := sosIP.FindStringSubmatch(name); m != nil {
+		d = extensions[m[3]]
+		if d.node = m[1]; strings.Contains(m[2], "-6") {
+			d.family = iproute.IPv6
+		}
+	}
+	d.path = path
+	return d
+}
+
+// signs are what only one kind of Open vSwitch's dumps has on a line.
+var signs = []struct {
+	kind kind
+	sign *regexp.Regexp
+}{
+	{groups, regexp.MustCompile(`(?i)ST_GROUP_DESC|\bgroup_id=\d+,\s*type=`)},
+	{flows, regexp.MustCompile(`(?i)ST_FLOW reply|\bactions?=|^ovs-ofctl: |\|(WARN|ERR)\|`)},
+	{meters, regexp.MustCompile(`(?i)ST_METER_CONFIG|^\s*meter=\d+`)},
+	{ports, regexp.MustCompile(`(?i)_FEATURES_REPLY|ST_PORT_DESC|\): addr:`)},
+	{tlvs, regexp.MustCompile(`(?i)_TLV_TABLE_REPLY|max option space`)},
+	{bridges, regexp.MustCompile(`^\s*Bridge \S+$`)},
+}
+
+// byContent recognises a file that stands alone. Its name counts only if its content says nothing.
+func byContent(path string) (dumpFile, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return dumpFile{}, err
+	}
+	d := byName(path)
+	if d.text = &text; d.kind == unknown {
+		name := strings.TrimSuffix(filepath.Base(path), ".gz")
+		if d.node = strings.TrimSuffix(name, filepath.Ext(name)); d.node == "" {
+			d.node = name
+		}
+	}
+	const enough = 200 // lines in which a dump of Open vSwitch shows what it is
+	start := textfile.File{Lines: text.Lines[:min(len(text.Lines), enough)]}.Unpaste()
+	for _, line := range start.Lines {
+		for _, s := range signs {
+			if s.sign.MatchString(line.Text) {
+				d.kind = s.kind
+				return d, nil
+			}
+		}
+	}
+	if object := iproute.Detect(text); object != iproute.Unknown {
+		d.kind, d.object = ipOutput, object
+	}
+	if d.kind != unknown {
+		return d, nil
+	}
+	return d, explainUnknown(text, len(start.Lines) == 0)
+}
+
+func explainUnknown(text textfile.File, empty bool) error {
+	if empty {
+		return text.Errorf(0, "the file is empty; if that is the whole dump, name it NODE.flows or NODE.routes")
+	}
+	_, _, err := iproute.Read(text, iproute.Routes, iproute.AnyFamily)
+	if _, failed := errors.AsType[*iproute.CommandError](err); failed {
+		return err
+	}
+	first := text.Unpaste().Lines[0]
+	return text.Errorf(first.Number, "not a trace, a capture, or a dump of ovs-ofctl, ovs-vsctl or ip: it begins %.60q", first.Text)
+}

@@ -1,0 +1,94 @@
+package dumps
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/payload"
+)
+
+// A node is a switch or a router: exactly one of bridge and router is set.
+type node struct {
+	folder *folder
+	files  []dumpFile
+	// local is the name that its files bear, and name that of its event.
+	local, name string
+	machine     *machine // nil if that is not known
+
+	bridge *payload.SwitchDump
+	names  *ofctl.Names
+	router *routing.Dump
+
+	event store.Event
+	notes
+}
+
+func (f *folder) addNode(name string, router bool) *node {
+	n := &node{folder: f, local: name}
+	if router {
+		n.router = &routing.Dump{}
+	} else {
+		n.bridge, n.names = &payload.SwitchDump{}, &ofctl.Names{MakeUp: true}
+	}
+	f.nodes = append(f.nodes, n)
+	return n
+}
+
+func (n *node) isRouter() bool { return n.router != nil }
+
+func (n *node) isHost() bool { return n.machine != nil && n.machine.host == n }
+
+// load reads the node's files. Nodes load at the same time, so it changes nothing else.
+func (n *node) load() error {
+	if n.isRouter() {
+		return n.loadRouter()
+	}
+	return n.loadSwitch()
+}
+
+func (n *node) loadRouter() error {
+	for _, d := range n.files {
+		text, err := d.read()
+		if err != nil {
+			return err
+		}
+		dump, warnings, err := iproute.Read(text, d.object, d.family)
+		if _, failed := errors.AsType[*iproute.CommandError](err); failed && n.canLack(d) {
+			n.warnf("%v", err)
+		} else if err != nil {
+			return err
+		}
+		n.warnings = append(n.warnings, warnings...)
+		n.router.Merge(dump)
+	}
+	n.router.Settle()
+	return nil
+}
+
+// canLack says whether the node is of use although the command of this file failed.
+func (n *node) canLack(d dumpFile) bool {
+	essential := d.kind == flows || d.object == iproute.Routes || d.object == iproute.Rules
+	return n.folder.tolerant || !essential && len(n.files) > 1
+}
+
+func (n *node) encode() (err error) {
+	var m machine
+	if n.machine != nil {
+		m = *n.machine
+	}
+	n.event.Node = n.name
+	if n.isRouter() {
+		n.router.Machine, n.event.Kind = m.name, store.RouterDump
+		n.event.Data, err = json.Marshal(n.router)
+		return err
+	}
+	n.bridge.Machine, n.bridge.Addresses, n.event.Kind = m.name, m.addresses, store.SwitchDump
+	n.bridge.PortNames, n.bridge.TableNames = n.names.MadeUpPorts, n.names.MadeUpTables
+	n.event.Data, err = json.Marshal(n.bridge)
+	n.bridge.Flows = nil // they hold on to the whole file
+	return err
+}

@@ -1,0 +1,129 @@
+package dumps
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/codec/textfile"
+	"github.com/med/med/internal/packet/flow"
+)
+
+func (n *node) loadSwitch() error {
+	b := n.bridge
+	listed, err := richest(n, ports, func(text textfile.File) (ofctl.Dump[flow.Port], error) {
+		dump, err := ofctl.ReadPorts(text)
+		b.DatapathID = cmp.Or(b.DatapathID, dump.DatapathID) // only "show" gives it
+		return dump, err
+	})
+	if err != nil {
+		return err
+	}
+	if b.Ports = listed; len(listed) == 0 { // every switch has a port, so the file was empty
+		b.Ports = nil
+		n.names.AddPort(n.local, flow.PortLocal)
+	}
+	for _, port := range b.Ports {
+		n.names.AddPort(port.Name, port.Number)
+	}
+	var errs [4]error
+	b.Flows, errs[0] = richest(n, flows, n.readFlows)
+	b.Groups, errs[1] = richest(n, groups, func(text textfile.File) (ofctl.Dump[string], error) {
+		dump, err := ofctl.ReadGroups(text, n.names)
+		return printed(dump, ofctl.FormatGroup), err
+	})
+	b.Meters, errs[2] = richest(n, meters, func(text textfile.File) (ofctl.Dump[string], error) {
+		dump, err := ofctl.ReadMeters(text)
+		return printed(dump, ofctl.FormatMeter), err
+	})
+	b.TLVs, errs[3] = richest(n, tlvs, ofctl.ReadTLVs)
+	return cmp.Or(errs[:]...)
+}
+
+// richest reads the node's files of one kind, and returns the items of the one in the latest
+// OpenFlow version, since each version can say all that the earlier ones can. It returns nil if
+// there is no such file, or if each holds only an error of ovs-ofctl.
+func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], error)) ([]T, error) {
+	var best ofctl.Dump[T]
+	var bestPath string
+	for _, d := range n.files {
+		if d.kind != k {
+			continue
+		}
+		text, err := d.read()
+		if err != nil {
+			return nil, err
+		}
+		dump, err := read(text)
+		if _, failed := errors.AsType[*ofctl.CommandError](err); failed && (n.canLack(d) || n.count(k) > 1) {
+			n.warnf("%v", err)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		ignored := d.path
+		if best.Items == nil || cmp.Or(cmp.Compare(dump.Version, best.Version), len(dump.Items)-len(best.Items)) > 0 {
+			best, bestPath, ignored = dump, d.path, bestPath
+		}
+		if ignored != "" && !n.folder.tolerant {
+			n.warnf("%s: ignored in favour of %s", ignored, bestPath)
+		}
+	}
+	if best.Partial {
+		n.warnf("%s: its last header announces more, so the dump was cut short or filtered", bestPath)
+	}
+	return best.Items, nil
+}
+
+func (n *node) count(k kind) (files int) {
+	for _, d := range n.files {
+		if d.kind == k {
+			files++
+		}
+	}
+	return files
+}
+
+func printed[T any](dump ofctl.Dump[T], format func(*T) string) ofctl.Dump[string] {
+	lines := make([]string, len(dump.Items))
+	for i := range dump.Items {
+		lines[i] = format(&dump.Items[i])
+	}
+	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}
+}
+
+// readFlows returns each flow as a line with numbers for its ports and tables. Printing costs as
+// much as parsing, so a line that is like that already is kept as it is.
+func (n *node) readFlows(text textfile.File) (ofctl.Dump[string], error) {
+	format := func(f *ofctl.Flow) string { return ofctl.FormatRule(&f.Rule) }
+	dump, err := ofctl.ReadFlows(text, nil)
+	if err != nil {
+		dump, err = ofctl.ReadFlows(text, n.names)
+		return printed(dump, format), err
+	}
+	lines := make([]string, len(dump.Items))
+	for i, number := range dump.Lines {
+		next := len(text.Lines) + 1
+		if i+1 < len(dump.Lines) {
+			next = dump.Lines[i+1]
+		}
+		if lines[i] = strings.TrimSpace(text.Lines[number-1].Text); next != number+1 || !isPlain(lines[i]) {
+			lines[i] = format(&dump.Items[i])
+		}
+	}
+	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}, nil
+}
+
+// isPlain says that a line holds a flow alone, with no counters, comment or trace of pasting.
+func isPlain(line string) bool {
+	if !strings.HasPrefix(line, "priority=") && !strings.HasPrefix(line, "table=") && !strings.HasPrefix(line, "cookie=") {
+		return false
+	}
+	for i := range len(line) {
+		if c := line[i]; c < ' ' || c > '~' || c == '#' {
+			return false
+		}
+	}
+	return !strings.Contains(line, "duration=") && !strings.Contains(line, "n_packets=")
+}

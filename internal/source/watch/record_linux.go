@@ -1,0 +1,68 @@
+package watch
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/med/med/internal/source/live"
+	"github.com/med/med/internal/source/ovswatch"
+	"github.com/med/med/internal/source/proxy"
+	"github.com/med/med/internal/source/recorder"
+	"github.com/med/med/internal/source/switches"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/sys/listen"
+)
+
+// Record records into the trace at path until ctx ends, which is no error. A trace that exists is
+// continued, after a gap. Meanwhile [store.Open] and [store.Append] work on the same path.
+//
+// The sources never wait for the disk: what it cannot take becomes a gap and a warning.
+func (r *Recording) Record(ctx context.Context, path string) error {
+	sources, err := r.kernelSources()
+	if err != nil {
+		return err
+	}
+	if len(sources) == 0 && len(r.Proxies) == 0 && r.OpenVSwitch == "" {
+		return errors.New("a recording needs a source")
+	}
+	_, absent := os.Lstat(path)
+	trace, err := store.Record(path)
+	if err != nil {
+		return err
+	}
+	begun := false
+	err = r.recordInto(ctx, trace, sources, func(status recorder.Status) {
+		if begun = true; r.Report != nil {
+			r.Report(Status(status))
+		}
+	})
+	if err != nil && !begun && absent != nil {
+		defer os.Remove(path) // a source could not start
+	}
+	return errors.Join(err, trace.Close())
+}
+
+func (r *Recording) recordInto(ctx context.Context, trace *store.Writer, sources []live.Source, report func(recorder.Status)) error {
+	past, err := playback.Open(ctx, trace, playback.Options{})
+	if err != nil {
+		return err
+	}
+	roster := switches.NewRoster(past.Nodes(), past.Last)
+	if r.OpenVSwitch != "" {
+		sources = append(sources, &ovswatch.Source{Dir: r.OpenVSwitch, Roster: roster})
+	}
+	for _, p := range r.Proxies {
+		sources = append(sources, &proxy.Source{
+			Listen: listen.Loopback(p.Listen), Controller: listen.Loopback(p.Controller),
+			ListenTLS: p.ListenTLS, ControllerTLS: p.ControllerTLS, Discover: p.Discover,
+			Locate: r.Sample > 0 || r.SFlow != "", Roster: roster,
+		})
+	}
+	options := recorder.Options{DumpEvery: r.DumpEvery, Keep: r.Keep, MaxSize: r.MaxSize, Warn: r.Warn, Report: report}
+	if len(r.Topology.Links) > 0 || len(r.Topology.Hosts) > 0 {
+		options.Standing = []store.Event{live.Event("", store.Wiring, r.Topology)}
+	}
+	return recorder.Run(ctx, trace, sources, options)
+}

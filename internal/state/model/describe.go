@@ -1,0 +1,64 @@
+package model
+
+import (
+	"fmt"
+
+	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/network"
+)
+
+// Endpoint returns the end in the public packages' words.
+func (e End) Endpoint() network.Endpoint {
+	return network.Endpoint{Node: e.Node.Name, Port: e.Node.PortID(e.Port)}
+}
+
+func (e End) String() string { return e.Endpoint().String() }
+
+// Describe returns the node in the public packages' words.
+func (n *Node) Describe() network.Node {
+	d := network.Node{Name: n.Name, Kind: network.Router, Machine: n.Machine}
+	if n.Switch != nil {
+		d.Kind = network.Switch
+		if id := n.Switch.DatapathID; id != 0 {
+			d.DatapathID = fmt.Sprintf("%016x", id)
+		}
+	}
+	return d
+}
+
+// Describe returns the rule in the public packages' words.
+func (r *Rule) Describe() network.Rule {
+	return network.Rule{
+		Table: int(r.Table), Priority: int(r.Priority), Text: ofctl.FormatRule(&r.Rule),
+		Event: r.Origin.Event, Uncertain: r.Uncertain,
+	}
+}
+
+// Describe returns the route in the public packages' words, on one line.
+func (r *Route) Describe() network.Rule {
+	return network.Rule{Table: int(r.Table), Priority: r.Dst.Bits(), Text: iproute.FormatRouteLine(r.Route), Event: r.Origin.Event}
+}
+
+// DescribeRules returns a switch's rules or a router's routes, in order.
+func (n *Node) DescribeRules() []network.Rule {
+	rules := []network.Rule{}
+	if n.Router != nil {
+		for _, r := range n.Router.Routes() {
+			rules = append(rules, r.Describe())
+		}
+		return rules
+	}
+	for _, r := range n.Switch.Rules() {
+		rules = append(rules, r.Describe())
+	}
+	return rules
+}
+
+// WhyUnknown says why the node's rules are not known, absence included. It is empty when they are.
+func (n *Node) WhyUnknown() string {
+	if n.Status.Absent {
+		return "it has not been seen yet, or is gone"
+	}
+	return n.Status.Unknown
+}

@@ -1,0 +1,107 @@
+package playback
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/med/med/internal/codec/openflow"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/payload"
+)
+
+var kindNames = [...]string{
+	store.Connect: "connect", store.Disconnect: "disconnect", store.Gap: "gap",
+	store.SwitchDump: "switch_dump", store.RouterDump: "router_dump", store.RouterUpdate: "router_update",
+	store.Wiring: "wiring", store.Sample: "sample", store.Fault: "fault",
+}
+
+// KindOf names an event's kind: for an OpenFlow message its type, such as "flow_mod". A message
+// that is added to a bundle has the kind of the message within.
+func KindOf(e *store.Event) string {
+	if IsMessage(e) {
+		return innerType(e.Data).String()
+	}
+	if int(e.Kind) < len(kindNames) && kindNames[e.Kind] != "" {
+		return kindNames[e.Kind]
+	}
+	return openflow.TypeUnknown.String()
+}
+
+// Kinds returns every name that KindOf gives.
+func Kinds() []string {
+	var names []string
+	for t := range openflow.TypeCount {
+		names = append(names, t.String())
+	}
+	return append(names, kindNames[store.Connect:]...)
+}
+
+// IsMessage reports whether an event's Data is an OpenFlow message.
+func IsMessage(e *store.Event) bool { return e.Kind == store.ToSwitch || e.Kind == store.FromSwitch }
+
+func innerType(msg []byte) openflow.Type {
+	t := openflow.TypeOf(msg)
+	if t == openflow.TypeBundleAdd {
+		if inner := openflow.Bundled(msg); inner != nil {
+			return openflow.TypeOf(inner)
+		}
+	}
+	return t
+}
+
+// Payload decodes the JSON that an event carries.
+func Payload[T any](e *store.Event) (T, error) {
+	var value T
+	if len(e.Data) == 0 {
+		return value, nil
+	}
+	if err := json.Unmarshal(e.Data, &value); err != nil {
+		return value, fmt.Errorf("event %d (%s) is damaged: %w", e.ID, KindOf(e), err)
+	}
+	return value, nil
+}
+
+func originOf(e *store.Event) model.Origin {
+	origin := model.Origin{Event: e.ID, Time: e.Time}
+	if IsMessage(e) {
+		origin.XID = openflow.XID(e.Data)
+	}
+	return origin
+}
+
+// ofSwitch reports whether only a switch has events of a kind, and ofRouter the same of a router.
+func ofSwitch(kind store.Kind) bool {
+	return kind >= store.ToSwitch && kind <= store.Disconnect || kind == store.SwitchDump
+}
+
+func ofRouter(kind store.Kind) bool { return kind == store.RouterDump || kind == store.RouterUpdate }
+
+// atHandshake reports whether a switch that is first seen at this event is seen from its start.
+func atHandshake(e *store.Event) bool {
+	if e.Kind == store.Connect {
+		c, err := Payload[payload.Connect](e)
+		return err == nil && !c.MidStream && !c.Observer
+	}
+	return IsMessage(e) && openflow.TypeOf(e.Data) == openflow.TypeHello
+}
+
+// scopeOf returns the delete that selects the rules which a request asks to have listed, or nil.
+func scopeOf(request any) *flow.FlowMod {
+	scope := model.Everything()
+	switch r := request.(type) {
+	case *openflow.FlowStatsRequest:
+		scope.Table, scope.Match, scope.OutPort, scope.OutGroup = r.Table, r.Match, r.OutPort, r.OutGroup
+		scope.FilterCookie, scope.FilterCookieMask = r.Cookie, r.CookieMask
+		return scope
+	case *openflow.FlowMonitorRequest:
+		const listing = openflow.MonitorInitial | openflow.MonitorActions
+		if len(r.Monitors) == 1 && r.Monitors[0].Flags&listing == listing {
+			m := r.Monitors[0]
+			scope.Table, scope.Match, scope.OutPort, scope.OutGroup = m.Table, m.Match, m.OutPort, m.OutGroup
+			return scope
+		}
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+// Package payload defines the JSON that events other than OpenFlow messages carry. It is part of
+// the trace format: add keys, and never change what one means.
+//
+// A RouterDump event holds a routing.Dump, and a RouterUpdate event a list of routing.Update.
+package payload
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/med/med/internal/packet/flow"
+)
+
+// Connect describes an OpenFlow connection.
+type Connect struct {
+	Switch     string `json:"switch,omitempty"`     // its address
+	Controller string `json:"controller,omitempty"` // its address
+	DatapathID string `json:"dpid,omitempty"`       // 16 hex digits
+	Machine    string `json:"machine,omitempty"`
+	// MidStream says that the handshake was not seen, so the switch may hold any rules.
+	MidStream bool `json:"mid_stream,omitempty"`
+	// Observer marks MED's own connection. It is no controller, and its end changes nothing.
+	Observer bool `json:"observer,omitempty"`
+	// Visit says that the other end dialled the switch and later hung up, as ovs-ofctl does. The switch
+	// does not take that for the loss of its controller.
+	Visit bool `json:"visit,omitempty"`
+	// TableIDs says that the connection had already agreed to name tables in OpenFlow 1.0 flow-mods.
+	TableIDs bool `json:"table_ids,omitempty"`
+}
+
+// Gap says what the monitor missed.
+type Gap struct {
+	Reason string `json:"reason"`
+	Bytes  int64  `json:"bytes,omitempty"`
+	// Harmless says that no update can have been among what was missed.
+	Harmless bool `json:"harmless,omitempty"`
+	// AtStart says that what was missed is a connection's past, from before a capture began.
+	AtStart bool `json:"at_start,omitempty"`
+	// Restart says that the monitor itself stopped, and every connection that it had ended with it.
+	Restart bool `json:"restart,omitempty"`
+}
+
+// SwitchDump is what a switch holds. A nil list was not dumped; an empty one was, and held nothing.
+// Flows, groups and meters are lines of ovs-ofctl's syntax, with numbers for ports and tables.
+type SwitchDump struct {
+	Machine    string `json:"machine,omitempty"`
+	DatapathID string `json:"dpid,omitempty"`
+	// Addresses are those of the switch's machine, where tunnels to it end.
+	Addresses []netip.Addr `json:"addresses,omitzero"`
+	// FailMode is "secure" or "standalone", where that is known.
+	FailMode   string            `json:"fail_mode,omitempty"`
+	Flows      []string          `json:"flows,omitzero"`
+	Groups     []string          `json:"groups,omitzero"`
+	Meters     []string          `json:"meters,omitzero"`
+	TLVs       []flow.TLVMapping `json:"tlvs,omitzero"`
+	Ports      []flow.Port       `json:"ports,omitzero"`
+	Interfaces []Interface       `json:"interfaces,omitzero"`
+	// Numbers that were made up for names that no dump gave a number.
+	TableNames map[uint8]string  `json:"table_names,omitzero"`
+	PortNames  map[uint32]string `json:"port_names,omitzero"`
+	// Gone says that the switch no longer exists.
+	Gone bool `json:"gone,omitempty"`
+	// Carried is set in the dumps that open a trace which was cut.
+	Carried *Carried `json:"carried,omitempty"`
+}
+
+// Carried is what the events before a cut said of a switch, and no dump can.
+type Carried struct {
+	Unknown          string              `json:"unknown,omitempty"` // why it may hold other rules than Flows
+	MissToController bool                `json:"miss_to_controller,omitempty"`
+	Miss             map[uint8]flow.Miss `json:"miss,omitzero"`
+	GroupsUnknown    bool                `json:"groups_unknown,omitempty"`
+	MetersUnknown    bool                `json:"meters_unknown,omitempty"`
+	SomePorts        bool                `json:"some_ports,omitempty"`   // Ports is not complete
+	WorkingPorts     []uint32            `json:"working_ports,omitzero"` // those that say they are down, and are not
+	Controlled       bool                `json:"controlled,omitempty"`   // a connection to it was seen
+	Orphaned         time.Time           `json:"orphaned,omitzero"`      // when its last connection ended
+	Rules            map[int]CarriedRule `json:"rules,omitzero"`         // by their place in Flows
+}
+
+// A CarriedRule says when a rule comes into doubt and when it is gone, or why it is in doubt already.
+type CarriedRule struct {
+	Doubt     time.Time `json:"doubt,omitzero"`
+	Hard      time.Time `json:"hard,omitzero"`
+	Uncertain string    `json:"uncertain,omitempty"`
+}
+
+// An Interface is what Open vSwitch's database adds to the port of the same name.
+type Interface struct {
+	Name string `json:"name"`
+	// Type is as in the database: patch, internal, geneve, vxlan, gre and so on.
+	Type string `json:"type,omitempty"`
+	// Options are as in the database: peer, remote_ip, local_ip, key, in_key, out_key, dst_port.
+	Options  map[string]string `json:"options,omitzero"`
+	Bond     string            `json:"bond,omitempty"` // its bond, if its port has several interfaces
+	Tag      *uint16           `json:"tag,omitempty"`
+	Trunks   []uint16          `json:"trunks,omitzero"`
+	VLANMode string            `json:"vlan_mode,omitempty"`
+	// Works is evidence that the port is up whatever it reports, as a port does that was moved
+	// into another namespace.
+	Works bool `json:"works,omitempty"`
+}
+
+// Sample is a data packet that a node handled.
+type Sample struct {
+	InPort   string   `json:"in_port"`
+	OutPorts []string `json:"out_ports,omitzero"` // nil where the source does not tell
+	// Copies is the number of ports that it left by, where the source counts them without names.
+	Copies int    `json:"copies,omitempty"`
+	Rate   uint32 `json:"rate"`   // one packet in Rate was sampled
+	Length int    `json:"length"` // of the whole frame
+	Frame  []byte `json:"frame"`  // its first bytes
+}

@@ -1,0 +1,271 @@
+package check
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/cause"
+	"github.com/med/med/internal/verdict/symptom"
+	"github.com/med/med/internal/verdict/trace"
+)
+
+// burst is how close in time two changes must be to count as parts of one.
+const burst = time.Second
+
+// maxNotes bounds the notes on traffic that was stopped on purpose.
+const maxNotes = 20
+
+// A ledger holds the findings of a check.
+type ledger struct {
+	Open, Closed []*Finding
+	// Keeps, if set, says whether what ends now is still to be reported.
+	Keeps func(at playback.Moment) bool
+	// Changed, if set, is told of each finding that opens or closes.
+	Changed func(*Finding)
+
+	Notes     []string
+	moreNotes int
+}
+
+// A Finding is a Finding with the sets behind it.
+type Finding struct {
+	verdict.Finding
+	Sites   []symptom.Site // the first is where it began
+	nodes   []*model.Node
+	senders []model.End // as in a symptom
+	// packets are those affected now, and headers the same for any entry.
+	packets       symptom.Traffic
+	headers, ever bdd.Set
+	// WitnessSet holds just the witness's header.
+	WitnessSet bdd.Set
+	entry      forward.Entry
+	opened     playback.Moment
+	grown      time.Time
+	// foldable says that a message of a recording began it.
+	foldable bool
+	// Prior says that it stood before the change that is being checked, so it takes no more packets.
+	Prior bool
+}
+
+// reconcile ends what is over within the reviewed packets, and opens or extends a finding for what
+// is new. It leaves alone the findings whose site covers rejects.
+func (c *Checker) reconcile(t cause.Trigger, reviewed bdd.Set, found *symptom.Assessment, covers func(symptom.Site) bool) {
+	sets := c.Engine.Sets
+	symptoms := slices.DeleteFunc(found.Sorted(), func(s *symptom.Symptom) bool { return symptom.HingesOnLinks(c.Net, s.Site) })
+	var touched []*Finding
+	for _, f := range c.Open {
+		if covers(f.Sites[0]) && sets.Meets(f.headers, reviewed) {
+			c.shrink(t, f, reviewed, symptoms)
+			touched = append(touched, f)
+		}
+	}
+	var opened []*Finding
+	for _, s := range symptoms {
+		if !c.Wants(s.Kind) || s.Doubted != "" && !c.Wants(s.Doubted) {
+			continue
+		}
+		if c.hingesOnNAT(s) {
+			continue
+		}
+		fresh := maps.Clone(s.Packets)
+		for _, f := range touched {
+			if f.claims(s.Site) {
+				fresh.Update(func(entry forward.Entry, set bdd.Set) bdd.Set { return sets.Minus(set, f.packets[entry]) })
+			}
+		}
+		if len(fresh) == 0 {
+			continue
+		}
+		headers := fresh.Headers(sets)
+		f := c.owner(t, s.Site, headers, opened)
+		if f == nil {
+			f = c.begin(t, s, fresh)
+			c.Open, opened = append(c.Open, f), append(opened, f)
+		}
+		f.include(s)
+		f.packets.Add(sets, fresh)
+		f.headers, f.ever, f.grown = sets.Or(f.headers, headers), sets.Or(f.ever, headers), t.At.Time
+	}
+	for _, f := range touched {
+		if len(f.packets) == 0 {
+			c.end(t, f)
+		}
+	}
+	for _, f := range opened {
+		c.announce(f)
+	}
+}
+
+// claims reports whether a finding's packets are still its own when they go wrong at a site.
+func (f *Finding) claims(at symptom.Site) bool {
+	return at.Kind == f.Kind && (!at.Pinned() || slices.Contains(f.Sites, at))
+}
+
+func (f *Finding) include(s *symptom.Symptom) {
+	if !slices.Contains(f.Sites, s.Site) {
+		f.Sites = append(f.Sites, s.Site)
+	}
+	f.nodes, f.senders = verdict.Union(f.nodes, s.Nodes), verdict.Union(f.senders, s.Senders)
+}
+
+// shrink takes from a finding the reviewed packets that are well again. A lost packet is not, while
+// it loops or cannot be followed.
+func (c *Checker) shrink(t cause.Trigger, f *Finding, reviewed bdd.Set, symptoms []*symptom.Symptom) {
+	sets, still := c.Engine.Sets, symptom.Traffic{}
+	for _, s := range symptoms {
+		claimed := f.claims(s.Site)
+		if !claimed && (s.Pinned() && s.Kind != verdict.KindUnknown || f.Sites[0].Pinned() || s.Kind == verdict.KindBlackhole ||
+			f.Kind == verdict.KindLoop && s.Doubted == verdict.KindBlackhole) {
+			continue
+		}
+		for entry, set := range s.Packets {
+			if shared := sets.And(set, f.packets[entry]); shared != bdd.Empty {
+				still[entry] = sets.Or(still[entry], shared)
+				if claimed && f.Kind != verdict.KindLoop {
+					f.include(s)
+				}
+			}
+		}
+	}
+	f.packets.Update(func(entry forward.Entry, set bdd.Set) bdd.Set {
+		return sets.Or(sets.Minus(set, reviewed), still[entry])
+	})
+	f.headers = f.packets.Headers(sets)
+	if t.Step != nil && f.opened.Event != 0 && f.opened.Time.Equal(t.At.Time) && !sets.Meets(f.packets[f.entry], f.WitnessSet) {
+		f.Witness.At = "@" + strconv.FormatUint(f.opened.Event, 10)
+	}
+}
+
+// owner returns the open finding that newly affected packets belong to, or nil if they have a cause
+// of their own. opened holds those that the same trigger has begun.
+func (c *Checker) owner(t cause.Trigger, at symptom.Site, headers bdd.Set, opened []*Finding) *Finding {
+	for _, f := range opened {
+		first := f.Sites[0]
+		alike := at.Kind == verdict.KindUnknown && first.Doubted == at.Doubted && (at.Doubted != "" || first.Why == at.Why && first.Name == at.Name)
+		if f.Kind == at.Kind && (!t.Dump && !at.Pinned() || alike) {
+			return f
+		}
+	}
+	for _, f := range c.Open {
+		if f.Kind != at.Kind || f.Prior {
+			continue
+		}
+		here := slices.Contains(f.Sites, at)
+		if here && (at.Pinned() || at.Why == forward.DeadPort || t.Dump) {
+			return f
+		}
+		recent := t.Step != nil && !t.Dump && t.At.Time.Sub(f.grown) < burst
+		moves := !at.Pinned() || at.Doubted == f.Sites[0].Doubted && !(symptom.Site{Kind: at.Doubted}).Pinned()
+		if moves && (here || recent) && c.Engine.Sets.Meets(f.ever, headers) {
+			return f
+		}
+	}
+	return nil
+}
+
+func (c *Checker) end(t cause.Trigger, f *Finding) {
+	f.Until = new(t.At.Time)
+	c.Open = slices.DeleteFunc(c.Open, func(other *Finding) bool { return other == f })
+	if c.Keeps == nil || c.Keeps(t.At) {
+		c.Closed = append(c.Closed, f)
+		c.announce(f)
+	}
+}
+
+func (c *Checker) announce(f *Finding) {
+	if c.Changed != nil {
+		c.Changed(f)
+	}
+}
+
+// giveUp opens the one finding for packets that were too complex to check. It never ends.
+func (c *Checker) giveUp(t cause.Trigger, scopes []flow.Match) {
+	at := symptom.Site{Kind: verdict.KindUnknown, Why: forward.TooComplex}
+	i := slices.IndexFunc(c.Open, func(f *Finding) bool { return f.Sites[0] == at })
+	if i < 0 {
+		cause := t.Blame(nil)
+		if t.Dump {
+			cause.Text, cause.Replaced = "the dump as a whole", ""
+		}
+		i, c.Open = len(c.Open), append(c.Open, &Finding{Sites: []symptom.Site{at}, opened: t.At, Finding: verdict.Finding{
+			Kind: verdict.KindUnknown, From: t.At.Time, Cause: cause, Rules: []verdict.NodeRule{},
+			Reason: fmt.Sprintf("not checked: %v, past MED's limit of %d nodes in a decision diagram; med trace still follows single packets", bdd.ErrTooLarge, c.Engine.Sets.Allowed()),
+		}})
+		defer c.announce(c.Open[i])
+	}
+	f := c.Open[i]
+	f.ever = c.Engine.Sets.Or(f.ever, forward.SetOf(c.Engine.Sets, scopes...))
+	if f.nodes = verdict.Present(c.Net); t.Node != nil {
+		f.nodes = []*model.Node{t.Node}
+	}
+}
+
+// noteIntended notes traffic that a trigger has stopped, evidently on purpose.
+func (c *Checker) noteIntended(t cause.Trigger, found *symptom.Assessment) {
+	note := func(set bdd.Set, what string) {
+		if set == bdd.Empty || c.Keeps != nil && !c.Keeps(t.At) {
+			return
+		}
+		if set = c.Engine.Sets.And(set, forward.Possible(c.Engine.Sets)); set == bdd.Empty {
+			return
+		}
+		if len(c.Notes) == maxNotes {
+			c.moreNotes++
+			return
+		}
+		var paths []forward.Path
+		if len(t.Changes) > 1 {
+			for _, entry := range c.Engine.Entries() {
+				p := trace.Probe{At: entry, Header: c.Engine.Witness(set, entry)}
+				if paths = p.Follow(c.Engine); slices.ContainsFunc(paths, func(p forward.Path) bool { return p.Outcome() == forward.Dropped }) {
+					break
+				}
+			}
+		}
+		cause, when := t.Blame(paths), "from "+t.At.Time.UTC().Format(time.RFC3339Nano)
+		by := cause.Node + ": " + cause.Text
+		switch {
+		case cause.Line != 0:
+			when, by = fmt.Sprint("from line ", cause.Line), cause.Text
+		case t.Step == nil:
+			when = "after the change"
+		}
+		c.Notes = append(c.Notes, fmt.Sprintf("%s, traffic for %s %s (%s)", when, describeDestinations(c.Engine.Sets, set), what, by))
+	}
+	note(found.Dropped, "that was delivered is dropped")
+	note(found.Retired, "has no destination any more")
+}
+
+func describeDestinations(sets *bdd.Space, set bdd.Set) string {
+	text := "no IP address"
+	if prefixes := forward.Destinations(sets, set); len(prefixes) > 0 {
+		text = verdict.Brief(prefixes)
+	}
+	if match := symptom.SharedMatch(sets, set); match != "" {
+		text += " (only " + match + ")"
+	}
+	return text
+}
+
+// hingesOnNAT reports whether a loop or a loss lies at such a router, and then notes it as unchecked.
+func (c *Checker) hingesOnNAT(s *symptom.Symptom) bool {
+	i := slices.IndexFunc(s.Nodes, symptom.Translates)
+	if i < 0 || s.Pinned() || s.Why == forward.DeadPort {
+		return false
+	}
+	note := fmt.Sprintf("not checked at %s: Neutron's routers rest on NAT, which is not modelled; by the routes alone there would be a %s for %s",
+		s.Nodes[i].Name, s.Kind, describeDestinations(c.Engine.Sets, s.Packets.Headers(c.Engine.Sets)))
+	if len(c.Notes) < maxNotes && !slices.Contains(c.Notes, note) {
+		c.Notes = append(c.Notes, note)
+	}
+	return true
+}

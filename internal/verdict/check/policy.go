@@ -1,0 +1,50 @@
+package check
+
+import (
+	"context"
+
+	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/cause"
+	"github.com/med/med/internal/verdict/policy"
+	"github.com/med/med/internal/verdict/symptom"
+)
+
+// Enforce brings the findings of the policy up to date for the packets of some scopes.
+func (c *Checker) Enforce(ctx context.Context, t cause.Trigger, scopes []flow.Match) error {
+	if len(c.Policy) == 0 {
+		return nil
+	}
+	wide := make([]flow.Match, len(scopes))
+	for i, scope := range scopes {
+		wide[i] = policy.AnyMAC(scope)
+	}
+	total := symptom.NewAssessment()
+	for i := range c.Policy {
+		o := &c.Policy[i]
+		var own []flow.Match
+		for _, scope := range wide {
+			if narrowed, ok := o.Scope(scope); ok {
+				own = append(own, narrowed)
+			}
+		}
+		if own == nil {
+			continue
+		}
+		entries := o.Entries(c.Engine.Facts)
+		found, err := c.assess(ctx, own, func(s slice) {
+			s.ExploreFrom(s.engine, s.scope, entries)
+			o.Report(s.Assessor)
+		})
+		if err != nil {
+			return err
+		}
+		total.Absorb(c.Engine.Sets, found, func(set bdd.Set) bdd.Set { return set })
+	}
+	if len(c.Open)+len(total.Symptoms) > 0 {
+		c.reconcile(t, forward.SetOf(c.Engine.Sets, wide...), total, func(at symptom.Site) bool { return at.Kind == verdict.KindPolicy || at.Doubted == verdict.KindPolicy })
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package symptom
+
+import (
+	"slices"
+
+	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/verdict"
+)
+
+// A deadEnd is a way for a packet to be lost, with the deliveries from other entries which show that
+// it should not be. A flood, a default route and a tunnel out of the source take any packet, so they
+// show little, and rules for one kind of address take any of the other kind.
+type deadEnd struct {
+	atRouter bool
+	lost     []forward.Steering
+	evidence []forward.Steering
+}
+
+var deadEnds = [...]deadEnd{
+	{false, []forward.Steering{forward.ByRule, forward.ByFlood}, []forward.Steering{forward.ByRule, forward.ByIP, forward.ByMAC}},
+	{false, []forward.Steering{forward.ByIP}, []forward.Steering{forward.ByRule, forward.ByIP}},
+	{false, []forward.Steering{forward.ByMAC}, []forward.Steering{forward.ByRule, forward.ByMAC}},
+	{true, []forward.Steering{forward.ByRule, forward.ByIP}, []forward.Steering{forward.ByIP}},
+	{true, []forward.Steering{forward.ByDefault}, []forward.Steering{forward.ByIP, forward.ByDefault}},
+}
+
+// sentOn is the Goal of being lost in this way after a node has sent the packet on.
+func (d deadEnd) sentOn(v *forward.Vertex, exit *forward.Exit) bool {
+	return exit.Lost() && (v.Afar || exit.Why == forward.DeadPort || exit.Why == forward.MissingPort) &&
+		d.atRouter == (v.At().Node.Router != nil) && slices.Contains(d.lost, exit.Steering)
+}
+
+// FindDeadEnds reports the packets that are sent on and then lost, although they are delivered when
+// they enter elsewhere. Only a settled network is expected to have none.
+func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
+	var losing forward.Answer
+	for _, way := range deadEnds {
+		if !a.HasEnd(way.sentOn) {
+			continue
+		}
+		if losing == nil {
+			losing = a.Losing(lost)
+		}
+		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.meant(way), unplugged)
+		all, some := a.AtStarts(func(v *forward.Vertex) bdd.Set {
+			set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
+			// From here on they are expected, so that the finding lasts until they are delivered.
+			a.Lapsed.Put(v.At(), a.Sets.Or(a.Lapsed[v.At()], a.Sets.Sometimes(set, forward.FirstWorld)))
+			return set
+		})
+		if some {
+			a.ReportEnds(verdict.KindBlackhole, all, way.sentOn)
+		}
+	}
+}
+
+// meant returns the packets that must not be lost in some way. For a known host any delivery counts.
+func (a *Assessor) meant(way deadEnd) bdd.Set {
+	// A router replaces a frame's address, so what it delivers says nothing of that.
+	avoid := func(v *forward.Vertex) bool { return way.lost[0] == forward.ByMAC && v.At().Node.Router != nil }
+	arrives := func(_ *forward.Vertex, exit *forward.Exit) bool {
+		return exit.Arrives() && exit.Why != forward.TunnelEdge
+	}
+	meant := a.FromAnyStart(func(v *forward.Vertex, exit *forward.Exit) bool {
+		return arrives(v, exit) && slices.Contains(way.evidence, exit.Steering)
+	}, avoid)
+	hosts := a.ForKnownHosts(slices.Contains(way.evidence, forward.ByIP), slices.Contains(way.evidence, forward.ByMAC))
+	if hosts = a.Sets.Minus(hosts, meant); hosts != bdd.Empty {
+		meant = a.Sets.Or(meant, a.Sets.And(hosts, a.FromAnyStart(arrives, avoid)))
+	}
+	return meant
+}

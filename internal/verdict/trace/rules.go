@@ -1,0 +1,52 @@
+package trace
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/verdict"
+)
+
+// A Use is a rule at the node that holds it.
+type Use struct {
+	Node *model.Node
+	forward.Use
+}
+
+func NodeRules(uses []Use) []verdict.NodeRule {
+	rules := make([]verdict.NodeRule, len(uses))
+	for i, u := range uses {
+		rule, _ := RuleOf(u.Use)
+		rules[i] = verdict.NodeRule{Node: u.Node.Name, Rule: rule}
+	}
+	return rules
+}
+
+// LastUse returns the last rule that a packet met in a hop, if any.
+func LastUse(hop forward.Hop) []Use {
+	for _, u := range slices.Backward(hop.Uses()) {
+		if u.Rule != nil || u.Route != nil {
+			return []Use{{hop.Node, u}}
+		}
+	}
+	return nil
+}
+
+// CycleOf returns the hops that a looping path goes round.
+func CycleOf(path *forward.Path) []forward.Hop {
+	first := len(path.Hops) - 1
+	for path.Hops[first].Node != path.Again.Node || path.Hops[first].In != path.Again.Port {
+		first--
+	}
+	return path.Hops[first:]
+}
+
+func DescribeWay(hops []forward.Hop) string {
+	names := make([]string, len(hops))
+	for i, hop := range hops {
+		names[i] = hop.Node.Name
+	}
+	return strings.Join(names, " → ")
+}
