@@ -10,7 +10,8 @@ import (
 	"github.com/med/med/debugger"
 	"github.com/med/med/internal/app/ops"
 	"github.com/med/med/internal/codec/ofctl"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/testkit/testenv"
@@ -109,7 +110,7 @@ func BenchmarkTraceFiveHops(b *testing.B) {
 		net := (*playback.State)(state).Network()
 		node, _ := net.Node("e7")
 		packet, _ := ofctl.ParsePacket(text)
-		engine := forward.NewEngine(forward.NewFacts(net))
+		engine := engine.New(facts.New(net))
 		for b.Loop() {
 			if paths := engine.Trace(model.End{Node: node, Port: 1}, &packet.Header, nil); len(paths[0].Hops) != 5 {
 				b.Fatal(paths)

@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/med/med/internal/state/playback"
-	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
 )
 
@@ -19,7 +19,7 @@ func (*proofLab) set(context.Context, *playback.State) ([]string, error) { retur
 func (*proofLab) inject(context.Context, string, string) error           { return errNoLab }
 func (*proofLab) close() error                                           { return nil }
 
-func (*proofLab) send(context.Context, string, network.Packet) ([]verdict.Path, error) {
+func (*proofLab) send(context.Context, string, network.Packet) ([]trace.Path, error) {
 	return nil, errNoLab
 }
 

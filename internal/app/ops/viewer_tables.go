@@ -11,7 +11,7 @@ import (
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/codec/ofctl"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
@@ -160,7 +160,7 @@ func coversAddress(word string) func(object any) bool {
 		return func(any) bool { return false }
 	}
 	var packets flow.Match
-	forward.Narrow(&packets, netip.PrefixFrom(address, address.BitLen()), true)
+	symbolic.Narrow(&packets, netip.PrefixFrom(address, address.BitLen()), true)
 	field := flow.IPDst
 	if address.Is6() {
 		field = flow.IPv6Dst

@@ -14,7 +14,7 @@ import (
 
 func viewerOf(t *testing.T, sample string) *Viewer {
 	t.Helper()
-	source, err := Open(t.Context(), "../../traces/samples/"+sample, OpenOptions{})
+	source, err := Open(t.Context(), "../../../traces/samples/"+sample, OpenOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}

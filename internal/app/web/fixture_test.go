@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	outage  = "../../traces/samples/outage.med"
-	reroute = "../../traces/samples/reroute.pcap"
+	outage  = "../../../traces/samples/outage.med"
+	reroute = "../../../traces/samples/reroute.pcap"
 )
 
 func must[T any](value T, err error) T {

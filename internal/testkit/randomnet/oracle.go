@@ -3,7 +3,11 @@ package randomnet
 import (
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -34,7 +38,7 @@ func Specimens() (all []Specimen) {
 			p.Header.Set(flow.EthType, flow.Uint(flow.EthARP))
 			p.Header.Set(flow.CTNextState, flow.Uint(flow.CTTracked|flow.CTNew))
 		}
-		for v := range forward.FirstWorld {
+		for v := range symbolic.FirstWorld {
 			if p.Header[v/64]>>(63-v%64)&1 != 0 {
 				p.Bits = append(p.Bits, v)
 			}
@@ -46,36 +50,36 @@ func Specimens() (all []Specimen) {
 
 // A judgement is what tracing says of one packet.
 type judgement struct {
-	Fates                map[forward.Fate]bool
+	Fates                map[graph.Fate]bool
 	Loops, Lost, Arrives bool
 	Unsure               bool
 }
 
-func (s *Network) Judge(engine *forward.Engine, entry forward.Entry, p *Specimen) judgement {
-	v := judgement{Fates: map[forward.Fate]bool{}}
+func (s *Network) Judge(engine *engine.Engine, entry facts.Entry, p *Specimen) judgement {
+	v := judgement{Fates: map[graph.Fate]bool{}}
 	paths := engine.Trace(entry, &p.Header, nil)
 	losing, arriving := 0, 0
 	for _, path := range paths {
-		fate, last := forward.Fate{Outcome: path.Outcome()}, path.Last()
+		fate, last := graph.Fate{Outcome: path.Outcome()}, path.Last()
 		switch path.Outcome() {
-		case forward.Delivered:
+		case step.Delivered:
 			fate.Node, fate.Port = last.Node.Name, last.Node.PortID(last.Out)
 			arriving++
-		case forward.Controller:
+		case step.Controller:
 			fate.Node = last.Node.Name
-		case forward.Loop:
+		case step.Loop:
 			v.Loops = true
-		case forward.Unknown:
+		case step.Unknown:
 			v.Unsure = true
 		}
-		if path.Lost() || path.Why == forward.DefaultDrop {
+		if path.Lost() || path.Why == step.DefaultDrop {
 			losing++
 		}
 		v.Fates[fate] = true
 		// A switch settles a tie the same way each time, which the sets know and a trace does not.
 		tied := map[*model.Node]bool{}
 		for _, hop := range path.Hops {
-			if slices.ContainsFunc(hop.Uses(), func(use forward.Use) bool { return use.Rival != nil }) {
+			if slices.ContainsFunc(hop.Uses(), func(use step.Use) bool { return use.Rival != nil }) {
 				v.Unsure, tied[hop.Node] = v.Unsure || tied[hop.Node], true
 			}
 		}

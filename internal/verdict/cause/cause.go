@@ -8,7 +8,8 @@ import (
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/codec/ofctl"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
@@ -42,7 +43,7 @@ func StepTrigger(step *playback.Step) Trigger {
 }
 
 // Blame says what the trigger did to the packet that takes these paths.
-func (t Trigger) Blame(paths []forward.Path) verdict.Cause {
+func (t Trigger) Blame(paths []engine.Path) verdict.Cause {
 	change, onPath := t.culprit(paths)
 	origin := t.Origin
 	if own := OriginOf(change.New); t.Step != nil && t.Step.Cause == playback.Told && own.Event != 0 && own.Time.Equal(origin.Time) {
@@ -66,7 +67,7 @@ func (t Trigger) Blame(paths []forward.Path) verdict.Cause {
 }
 
 // culprit returns the change that has most to do with the paths: one that they meet late.
-func (t Trigger) culprit(paths []forward.Path) (change model.Change, onPath bool) {
+func (t Trigger) culprit(paths []engine.Path) (change model.Change, onPath bool) {
 	best := -1
 	for _, path := range paths {
 		for place, hop := range path.Hops {
@@ -87,12 +88,12 @@ func (t Trigger) culprit(paths []forward.Path) (change model.Change, onPath bool
 	return change, best >= 0
 }
 
-func relevance(change model.Change, end forward.End, hop forward.Hop, uses []forward.Use) int {
+func relevance(change model.Change, end step.End, hop engine.Hop, uses []step.Use) int {
 	const other, concerns, replaced, used = 0, 1, 2, 3
 	if port, ok := change.New.(*model.Port); ok && change.Old != nil && port.Dead && port.Number == end.Number {
 		return used + 1
 	}
-	if i := slices.IndexFunc(uses, func(use forward.Use) bool {
+	if i := slices.IndexFunc(uses, func(use step.Use) bool {
 		return use.Rule != nil && change.New == any(use.Rule) || use.Route != nil && change.New == any(use.Route)
 	}); i >= 0 {
 		if change.Old != nil {

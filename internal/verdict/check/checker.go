@@ -5,7 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -19,7 +21,7 @@ import (
 // A Checker keeps the findings of a network up to date as that changes.
 type Checker struct {
 	Net    *model.Network
-	Engine *forward.Engine
+	Engine *engine.Engine
 	only   []verdict.Kind
 	Policy []policy.Obligation
 	ledger
@@ -40,17 +42,17 @@ type Checker struct {
 
 	assessor  symptom.Assessor
 	workers   []*symptom.Assessor // each with an Engine of its own, for scopes that are cut into slices
-	unknown   forward.Goal
+	unknown   graph.Goal
 	touches   []scope.Touch
 	scopes    []flow.Match
-	inputs    []forward.Entry
+	inputs    []facts.Entry
 	delivered []bdd.Set
 }
 
 // NewChecker returns a checker that has seen nothing of net yet.
 func NewChecker(net *model.Network, only []verdict.Kind, policy []policy.Obligation) *Checker {
 	c := &Checker{
-		Net: net, Engine: forward.NewEngine(forward.NewFacts(net)), only: only,
+		Net: net, Engine: engine.New(facts.New(net)), only: only,
 		lapsed: symptom.Traffic{}, Known: map[*model.Node]bool{}, collectAt: 4 * symptom.SmallSpace,
 	}
 	if c.Wants(verdict.KindPolicy) {
@@ -141,7 +143,7 @@ func (c *Checker) Guard(t cause.Trigger, scopes []flow.Match, work func() error)
 func (c *Checker) collect() {
 	old := c.Engine
 	c.workers = nil
-	c.Engine = forward.NewEngine(old.Facts)
+	c.Engine = engine.New(old.Facts)
 	c.Engine.AssumeAlso(old)
 	carry := c.Engine.Sets.Copier(old.Sets)
 	c.lapsed.Convert(carry)

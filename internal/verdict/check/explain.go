@@ -4,7 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
@@ -20,12 +22,12 @@ func (c *Checker) begin(t cause.Trigger, s *symptom.Symptom, fresh symptom.Traff
 	}
 	p := symptom.PickWitness(c.Engine, fresh, avoid)
 	paths := p.Follow(c.Engine)
-	shown := slices.DeleteFunc(slices.Clone(paths), func(path forward.Path) bool { return !s.ShownBy(&path) })
+	shown := slices.DeleteFunc(slices.Clone(paths), func(path engine.Path) bool { return !s.ShownBy(&path) })
 	if len(shown) == 0 {
 		shown = paths
 	}
 	f := &Finding{packets: symptom.Traffic{}, entry: p.At, opened: t.At, foldable: t.Step != nil && !t.Dump}
-	f.WitnessSet = forward.SetOf(c.Engine.Sets, symptom.Exactly(&p.Header))
+	f.WitnessSet = symbolic.SetOf(c.Engine.Sets, symptom.Exactly(&p.Header))
 	f.Finding = verdict.Finding{
 		Kind: s.Kind, From: t.At.Time,
 		Witness: verdict.Witness{Node: p.At.Node.Name, Packet: p.Text(), At: t.At.Time.UTC().Format(time.RFC3339Nano)},
@@ -46,7 +48,7 @@ func (c *Checker) begin(t cause.Trigger, s *symptom.Symptom, fresh symptom.Traff
 
 // standingCause blames what no change was seen to bring about: the newest of the guilty rules, or
 // the port that the path dies at. It also returns since when that has stood.
-func standingCause(t cause.Trigger, path *forward.Path, guilty []trace.Use) (verdict.Cause, time.Time) {
+func standingCause(t cause.Trigger, path *engine.Path, guilty []trace.Use) (verdict.Cause, time.Time) {
 	last := path.Last().Node
 	node, origin, text := last, last.Status.Origin, path.Reason(last)
 	found := false
@@ -62,7 +64,7 @@ func standingCause(t cause.Trigger, path *forward.Path, guilty []trace.Use) (ver
 			consider(u.Node, u.Route)
 		}
 	}
-	if port := last.Ports[path.Number]; port != nil && (path.Why == forward.DeadPort || path.Why == forward.DeadIngress) {
+	if port := last.Ports[path.Number]; port != nil && (path.Why == step.DeadPort || path.Why == step.DeadIngress) {
 		consider(last, port)
 	}
 	if origin.Time.IsZero() {

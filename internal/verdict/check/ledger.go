@@ -7,7 +7,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -47,7 +50,7 @@ type Finding struct {
 	headers, ever bdd.Set
 	// WitnessSet holds just the witness's header.
 	WitnessSet bdd.Set
-	entry      forward.Entry
+	entry      facts.Entry
 	opened     playback.Moment
 	grown      time.Time
 	// foldable says that a message of a recording began it.
@@ -79,7 +82,7 @@ func (c *Checker) reconcile(t cause.Trigger, reviewed bdd.Set, found *symptom.As
 		fresh := maps.Clone(s.Packets)
 		for _, f := range touched {
 			if f.claims(s.Site) {
-				fresh.Update(func(entry forward.Entry, set bdd.Set) bdd.Set { return sets.Minus(set, f.packets[entry]) })
+				fresh.Update(func(entry facts.Entry, set bdd.Set) bdd.Set { return sets.Minus(set, f.packets[entry]) })
 			}
 		}
 		if len(fresh) == 0 {
@@ -136,7 +139,7 @@ func (c *Checker) shrink(t cause.Trigger, f *Finding, reviewed bdd.Set, symptoms
 			}
 		}
 	}
-	f.packets.Update(func(entry forward.Entry, set bdd.Set) bdd.Set {
+	f.packets.Update(func(entry facts.Entry, set bdd.Set) bdd.Set {
 		return sets.Or(sets.Minus(set, reviewed), still[entry])
 	})
 	f.headers = f.packets.Headers(sets)
@@ -160,7 +163,7 @@ func (c *Checker) owner(t cause.Trigger, at symptom.Site, headers bdd.Set, opene
 			continue
 		}
 		here := slices.Contains(f.Sites, at)
-		if here && (at.Pinned() || at.Why == forward.DeadPort || t.Dump) {
+		if here && (at.Pinned() || at.Why == step.DeadPort || t.Dump) {
 			return f
 		}
 		recent := t.Step != nil && !t.Dump && t.At.Time.Sub(f.grown) < burst
@@ -189,7 +192,7 @@ func (c *Checker) announce(f *Finding) {
 
 // giveUp opens the one finding for packets that were too complex to check. It never ends.
 func (c *Checker) giveUp(t cause.Trigger, scopes []flow.Match) {
-	at := symptom.Site{Kind: verdict.KindUnknown, Why: forward.TooComplex}
+	at := symptom.Site{Kind: verdict.KindUnknown, Why: step.TooComplex}
 	i := slices.IndexFunc(c.Open, func(f *Finding) bool { return f.Sites[0] == at })
 	if i < 0 {
 		cause := t.Blame(nil)
@@ -203,7 +206,7 @@ func (c *Checker) giveUp(t cause.Trigger, scopes []flow.Match) {
 		defer c.announce(c.Open[i])
 	}
 	f := c.Open[i]
-	f.ever = c.Engine.Sets.Or(f.ever, forward.SetOf(c.Engine.Sets, scopes...))
+	f.ever = c.Engine.Sets.Or(f.ever, symbolic.SetOf(c.Engine.Sets, scopes...))
 	if f.nodes = verdict.Present(c.Net); t.Node != nil {
 		f.nodes = []*model.Node{t.Node}
 	}
@@ -215,18 +218,18 @@ func (c *Checker) noteIntended(t cause.Trigger, found *symptom.Assessment) {
 		if set == bdd.Empty || c.Keeps != nil && !c.Keeps(t.At) {
 			return
 		}
-		if set = c.Engine.Sets.And(set, forward.Possible(c.Engine.Sets)); set == bdd.Empty {
+		if set = c.Engine.Sets.And(set, symbolic.Possible(c.Engine.Sets)); set == bdd.Empty {
 			return
 		}
 		if len(c.Notes) == maxNotes {
 			c.moreNotes++
 			return
 		}
-		var paths []forward.Path
+		var paths []engine.Path
 		if len(t.Changes) > 1 {
 			for _, entry := range c.Engine.Entries() {
 				p := trace.Probe{At: entry, Header: c.Engine.Witness(set, entry)}
-				if paths = p.Follow(c.Engine); slices.ContainsFunc(paths, func(p forward.Path) bool { return p.Outcome() == forward.Dropped }) {
+				if paths = p.Follow(c.Engine); slices.ContainsFunc(paths, func(p engine.Path) bool { return p.Outcome() == step.Dropped }) {
 					break
 				}
 			}
@@ -247,7 +250,7 @@ func (c *Checker) noteIntended(t cause.Trigger, found *symptom.Assessment) {
 
 func describeDestinations(sets *bdd.Space, set bdd.Set) string {
 	text := "no IP address"
-	if prefixes := forward.Destinations(sets, set); len(prefixes) > 0 {
+	if prefixes := symbolic.Destinations(sets, set); len(prefixes) > 0 {
 		text = verdict.Brief(prefixes)
 	}
 	if match := symptom.SharedMatch(sets, set); match != "" {
@@ -259,7 +262,7 @@ func describeDestinations(sets *bdd.Space, set bdd.Set) string {
 // hingesOnNAT reports whether a loop or a loss lies at such a router, and then notes it as unchecked.
 func (c *Checker) hingesOnNAT(s *symptom.Symptom) bool {
 	i := slices.IndexFunc(s.Nodes, symptom.Translates)
-	if i < 0 || s.Pinned() || s.Why == forward.DeadPort {
+	if i < 0 || s.Pinned() || s.Why == step.DeadPort {
 		return false
 	}
 	note := fmt.Sprintf("not checked at %s: Neutron's routers rest on NAT, which is not modelled; by the routes alone there would be a %s for %s",

@@ -3,7 +3,7 @@ package check
 import (
 	"context"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/verdict"
@@ -44,7 +44,7 @@ func (c *Checker) Enforce(ctx context.Context, t cause.Trigger, scopes []flow.Ma
 		total.Absorb(c.Engine.Sets, found, func(set bdd.Set) bdd.Set { return set })
 	}
 	if len(c.Open)+len(total.Symptoms) > 0 {
-		c.reconcile(t, forward.SetOf(c.Engine.Sets, wide...), total, func(at symptom.Site) bool { return at.Kind == verdict.KindPolicy || at.Doubted == verdict.KindPolicy })
+		c.reconcile(t, symbolic.SetOf(c.Engine.Sets, wide...), total, func(at symptom.Site) bool { return at.Kind == verdict.KindPolicy || at.Doubted == verdict.KindPolicy })
 	}
 	return nil
 }

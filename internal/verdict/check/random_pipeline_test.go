@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -45,11 +47,11 @@ func TestSecondCTFindsTheMarksOfItsOwnZone(t *testing.T) {
 			s.Apply(node, "flow add "+rule)
 		}
 		var a symptom.Assessor
-		a.ExploreFrom(forward.NewEngine(forward.NewFacts(s.Net)), flow.Match{}, []forward.Entry{{Node: node, Port: 1}, {Node: node, Port: 2}})
+		a.ExploreFrom(engine.New(facts.New(s.Net)), flow.Match{}, []facts.Entry{{Node: node, Port: 1}, {Node: node, Port: 2}})
 		var ways []string
 		for _, start := range a.Starts {
 			for fate := range a.FatesFrom(start, bdd.Full, nil) {
-				if fate.Outcome == forward.Delivered {
+				if fate.Outcome == step.Delivered {
 					ways = append(ways, fmt.Sprint(start.At().Port, ">", fate.Port))
 				}
 			}

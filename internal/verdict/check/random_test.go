@@ -5,7 +5,9 @@ import (
 	"testing"
 
 	"github.com/med/med/internal/codec/ofctl"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -28,14 +30,14 @@ func agreeWithTracingEach(t *testing.T, fill func(*randomnet.Network)) {
 	packets, loops := randomnet.Specimens(), 0
 	randomnet.Seeds(t, 300, func(s *randomnet.Network) {
 		fill(s)
-		engine, tracer := forward.NewEngine(forward.NewFacts(s.Net)), forward.NewEngine(forward.NewFacts(s.Net))
+		engine, tracer := engine.New(facts.New(s.Net)), engine.New(facts.New(s.Net))
 		var a symptom.Assessor
 		a.ExploreFrom(engine, flow.Match{}, engine.Entries())
 		looping, losing := a.Looping(), a.Losing(symptom.LostOrDefaulted)
 		for _, start := range a.Starts {
 			fates := a.FatesFrom(start, bdd.Full, looping)
 			for _, p := range packets {
-				holds := func(set bdd.Set) bool { return a.Sets.Holds(a.Sets.Sometimes(set, forward.FirstWorld), p.Bits) }
+				holds := func(set bdd.Set) bool { return a.Sets.Holds(a.Sets.Sometimes(set, symbolic.FirstWorld), p.Bits) }
 				want := s.Judge(tracer, start.At(), &p)
 				if want.Unsure {
 					continue
@@ -65,7 +67,7 @@ func agreeWithTracingEach(t *testing.T, fill func(*randomnet.Network)) {
 	}
 }
 
-func (c *Checker) affects(kind verdict.Kind, entry forward.Entry, p *randomnet.Specimen) bool {
+func (c *Checker) affects(kind verdict.Kind, entry facts.Entry, p *randomnet.Specimen) bool {
 	for _, f := range c.Open {
 		if f.Kind == kind && c.Engine.Sets.Holds(f.packets[entry], p.Bits) {
 			return true
@@ -81,7 +83,7 @@ func TestIncrementalFindingsEqualThoseFromScratch(t *testing.T) {
 func equalThoseFromScratch(t *testing.T, networks uint64, change func(s *randomnet.Network, step int) []model.Change) {
 	packets, seen := randomnet.Specimens(), map[verdict.Kind]int{}
 	type packetAt struct {
-		entry forward.Entry
+		entry facts.Entry
 		index int
 	}
 	randomnet.Seeds(t, networks, func(s *randomnet.Network) {

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/symptom"
 	"github.com/med/med/internal/verdict/trace"
@@ -19,7 +20,7 @@ const foldAbove = 5
 func (c *Checker) describe(f *Finding) verdict.Finding {
 	described := f.Finding
 	described.Nodes = verdict.NamesOf(f.nodes)
-	described.Destinations = forward.Destinations(c.Engine.Sets, f.ever)
+	described.Destinations = symbolic.Destinations(c.Engine.Sets, f.ever)
 	if f.Kind != verdict.KindPolicy { // its reason says which packets
 		described.Match = symptom.SharedMatch(c.Engine.Sets, f.ever)
 	}
@@ -40,8 +41,8 @@ func (c *Checker) Report(findings []*Finding, start time.Time) verdict.Report {
 	}
 	assumed := maps.Clone(c.Engine.Assumed)
 	// A check covers every choice, and says so itself where a doubt matters.
-	maps.DeleteFunc(assumed, func(a forward.Assumption, _ bool) bool {
-		return a.What == forward.HashUnknown || a.What == forward.RuleInDoubt
+	maps.DeleteFunc(assumed, func(a step.Assumption, _ bool) bool {
+		return a.What == step.HashUnknown || a.What == step.RuleInDoubt
 	})
 	report.Notes = slices.Concat(report.Notes, trace.AssumptionNotes(assumed), trace.PortNotes(c.Net.Nodes), []string{})
 

@@ -10,7 +10,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -22,7 +26,7 @@ import (
 // A slice is one scope, with the means to assess it while others are assessed too.
 type slice struct {
 	*symptom.Assessor
-	engine *forward.Engine
+	engine *engine.Engine
 	scope  flow.Match
 	// borrow returns the part within the scope of sets that belong to the checker's Space.
 	borrow func(symptom.Traffic, ...*bdd.Set) symptom.Traffic
@@ -36,18 +40,18 @@ func (c *Checker) assess(ctx context.Context, scopes []flow.Match, work func(sli
 	}
 	total := symptom.NewAssessment()
 	var mu sync.Mutex // guards the checker's engine, and total
-	one := func(a *symptom.Assessor, engine *forward.Engine, scope flow.Match) {
-		copier := func(to, from *forward.Engine) func(bdd.Set) bdd.Set {
+	one := func(a *symptom.Assessor, e *engine.Engine, scope flow.Match) {
+		copier := func(to, from *engine.Engine) func(bdd.Set) bdd.Set {
 			if to == from {
 				return func(set bdd.Set) bdd.Set { return set }
 			}
 			return to.Sets.Copier(from.Sets)
 		}
 		a.Assessment = symptom.NewAssessment()
-		work(slice{a, engine, scope, func(whole symptom.Traffic, sets ...*bdd.Set) symptom.Traffic {
+		work(slice{a, e, scope, func(whole symptom.Traffic, sets ...*bdd.Set) symptom.Traffic {
 			mu.Lock()
 			defer mu.Unlock()
-			cube, carry := forward.SetOf(c.Engine.Sets, scope), copier(engine, c.Engine)
+			cube, carry := symbolic.SetOf(c.Engine.Sets, scope), copier(e, c.Engine)
 			within := func(set bdd.Set) bdd.Set { return carry(c.Engine.Sets.And(set, cube)) }
 			for _, set := range sets {
 				*set = within(*set)
@@ -58,9 +62,9 @@ func (c *Checker) assess(ctx context.Context, scopes []flow.Match, work func(sli
 		}})
 		mu.Lock()
 		defer mu.Unlock()
-		cube, carry := forward.SetOf(engine.Sets, scope), copier(c.Engine, engine)
-		total.Absorb(c.Engine.Sets, a.Assessment, func(set bdd.Set) bdd.Set { return carry(engine.Sets.And(set, cube)) })
-		c.Engine.AssumeAlso(engine)
+		cube, carry := symbolic.SetOf(e.Sets, scope), copier(c.Engine, e)
+		total.Absorb(c.Engine.Sets, a.Assessment, func(set bdd.Set) bdd.Set { return carry(e.Sets.And(set, cube)) })
+		c.Engine.AssumeAlso(e)
 	}
 	if len(cuts) == 1 {
 		return total, bdd.Guard(func() { one(&c.assessor, c.Engine, cuts[0]) })
@@ -70,7 +74,7 @@ func (c *Checker) assess(ctx context.Context, scopes []flow.Match, work func(sli
 	var next atomic.Int64
 	for n := range min(runtime.GOMAXPROCS(0), len(cuts)) {
 		if n == len(c.workers) {
-			c.workers = append(c.workers, &symptom.Assessor{Graph: forward.Graph{Engine: forward.NewEngine(c.Engine.Facts)}})
+			c.workers = append(c.workers, &symptom.Assessor{Graph: graph.Graph{Engine: engine.New(c.Engine.Facts)}})
 		}
 		a := c.workers[n]
 		group.Go(func() error {
@@ -128,10 +132,10 @@ func (c *Checker) Review(ctx context.Context, t cause.Trigger, scopes []flow.Mat
 		return err
 	}
 	sets := c.Engine.Sets
-	reviewed := forward.SetOf(sets, scopes...)
+	reviewed := symbolic.SetOf(sets, scopes...)
 	// An entry that is down keeps its past until it is up again.
 	c.lapsed.Add(sets, history.Latest)
-	c.lapsed.Update(func(entry forward.Entry, set bdd.Set) bdd.Set {
+	c.lapsed.Update(func(entry facts.Entry, set bdd.Set) bdd.Set {
 		if port := entry.Node.Ports[entry.Port]; port != nil && port.Dead {
 			return sets.Minus(set, found.Retired)
 		}
@@ -161,7 +165,7 @@ func (c *Checker) deliveredBefore(ctx context.Context, t cause.Trigger, scopes [
 	entries := c.Engine.Entries()
 	return c.assess(ctx, scopes, func(s slice) {
 		s.ExploreFrom(s.engine, s.scope, entries)
-		sure := s.Surely(forward.Arrival)
+		sure := s.Surely(graph.Arrival)
 		for _, v := range s.Starts {
 			s.Lapsed.Put(v.At(), s.Settled(sure[v.Index]))
 		}
@@ -174,7 +178,7 @@ func (c *Checker) deliveredBefore(ctx context.Context, t cause.Trigger, scopes [
 // withdrawals returns the Goal of arriving where changes take a destination away: at a port that
 // is deleted, or by a router's address or connected route. It is nil if they take none away. A link
 // that dies takes its routes with it, and that is a failure.
-func withdrawals(changes []model.Change) forward.Goal {
+func withdrawals(changes []model.Change) graph.Goal {
 	ports, routers, failed := map[model.End]bool{}, map[*model.Node]bool{}, map[*model.Node]bool{}
 	for _, change := range changes {
 		switch old := change.Old.(type) {
@@ -193,7 +197,7 @@ func withdrawals(changes []model.Change) forward.Goal {
 	if len(ports)+len(routers) == 0 {
 		return nil
 	}
-	return func(v *forward.Vertex, exit *forward.Exit) bool {
+	return func(v *graph.Vertex, exit *step.Exit) bool {
 		node := v.At().Node
 		return exit.Arrives() && (routers[node] && !failed[node] || ports[model.End{Node: node, Port: exit.Out}])
 	}
@@ -212,20 +216,20 @@ func (c *Checker) unplugged() bdd.Set {
 			port, wire := node.Ports[number], node.Wires[number]
 			if port != nil && port.Dead && wire != nil && wire.Peers[0].Node.Router != nil && !address.Prefix.IsSingleIP() {
 				var m flow.Match
-				forward.Narrow(&m, address.Prefix.Masked(), true)
+				symbolic.Narrow(&m, address.Prefix.Masked(), true)
 				subnets = append(subnets, m)
 			}
 		}
 	}
-	return forward.SetOf(c.Engine.Sets, subnets...)
+	return symbolic.SetOf(c.Engine.Sets, subnets...)
 }
 
 // unknownGoal picks the ends that make an unknown finding. A node that the recording has yet to
 // meet, or to get the first dump of, makes one only in the state that the check ends with.
-func (c *Checker) unknownGoal(final bool) forward.Goal {
-	return func(v *forward.Vertex, exit *forward.Exit) bool {
+func (c *Checker) unknownGoal(final bool) graph.Goal {
+	return func(v *graph.Vertex, exit *step.Exit) bool {
 		node := v.At().Node
-		awaited := exit.Why == forward.NotSeen || exit.Why == forward.NotDumped && node.KnownFrom != 0 && !c.Known[node]
-		return exit.Outcome() == forward.Unknown && (final || !awaited)
+		awaited := exit.Why == step.NotSeen || exit.Why == step.NotDumped && node.KnownFrom != 0 && !c.Known[node]
+		return exit.Outcome() == step.Unknown && (final || !awaited)
 	}
 }

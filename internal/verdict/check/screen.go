@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/symbolic"
+	"github.com/med/med/internal/engine/table"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -18,7 +20,7 @@ import (
 func (c *Checker) harmless(changes []model.Change, touches []scope.Touch, scopes []flow.Match) bool {
 	a, sets, unaffected := &c.assessor, c.Engine.Sets, bdd.Empty
 	if c.watched != bdd.Empty {
-		if watched := sets.And(c.watched, forward.SetOf(sets, scopes...)); watched != bdd.Empty {
+		if watched := sets.And(c.watched, symbolic.SetOf(sets, scopes...)); watched != bdd.Empty {
 			if unaffected = c.shadowed(changes); sets.Minus(watched, unaffected) != bdd.Empty {
 				return false
 			}
@@ -37,7 +39,7 @@ func (c *Checker) harmless(changes []model.Change, touches []scope.Touch, scopes
 			return false
 		}
 		if mayLose {
-			sure := a.Surely(forward.Arrival)
+			sure := a.Surely(graph.Arrival)
 			for _, v := range a.Starts {
 				c.delivered = append(c.delivered, a.Settled(sure[v.Index]))
 			}
@@ -52,8 +54,8 @@ func (c *Checker) harmless(changes []model.Change, touches []scope.Touch, scopes
 	now := c.delivered
 	for _, t := range touches {
 		from(t)
-		if a.HasEnd(forward.Arrival) {
-			sure := a.Surely(forward.Arrival)
+		if a.HasEnd(graph.Arrival) {
+			sure := a.Surely(graph.Arrival)
 			for i, v := range a.Starts {
 				if sets.Minus(sets.And(a.Settled(sure[v.Index]), v.Reach), now[i]) != bdd.Empty {
 					return false
@@ -94,7 +96,7 @@ func (c *Checker) shadowed(changes []model.Change) bdd.Set {
 	for _, above := range changes[0].Node.Switch.Tables[0].Rules.Overlapping(rule.Match) {
 		terms := above.Match.Terms
 		if above.Priority > rule.Priority && above.Uncertain == "" && len(above.Match.Opaque) == 0 && len(terms) == 1 && terms[0].Word == 0 &&
-			!forward.IsClause(above) && slices.Equal(c.Engine.Scope(above.Match, nil).Terms, terms) {
+			!table.IsClause(above) && slices.Equal(c.Engine.Scope(above.Match, nil).Terms, terms) {
 			cubes = append(cubes, bdd.Cube{Value: terms[0].Value, Mask: terms[0].Mask})
 		}
 	}

@@ -10,7 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -67,7 +71,7 @@ func States(ctx context.Context, before, after *playback.State) (Difference, err
 
 // A differ compares two networks. Its arrays hold the one before and the one after.
 type differ struct {
-	engines [2]*forward.Engine
+	engines [2]*engine.Engine
 	graphs  [2]symptom.Assessor
 	groups  map[string]*fateGroup
 	unknown map[string]bool
@@ -87,7 +91,7 @@ func Networks(ctx context.Context, before, after *model.Network) (Difference, er
 	}
 	d := &differ{groups: map[string]*fateGroup{}, unknown: map[string]bool{}}
 	for i, net := range [...]*model.Network{before, after} {
-		d.engines[i] = forward.NewEngine(forward.NewFacts(net))
+		d.engines[i] = engine.New(facts.New(net))
 		d.engines[i].Sets = d.engines[0].Sets
 	}
 	result := Difference{Packets: []FateChange{}}
@@ -121,8 +125,8 @@ func Networks(ctx context.Context, before, after *model.Network) (Difference, er
 }
 
 // entries pairs the ports where packets enter in both networks.
-func (d *differ) entries() (pairs [2][]forward.Entry) {
-	earlier := map[string]forward.Entry{}
+func (d *differ) entries() (pairs [2][]facts.Entry) {
+	earlier := map[string]facts.Entry{}
 	for _, entry := range d.engines[0].Entries() {
 		earlier[entry.String()] = entry
 	}
@@ -130,7 +134,7 @@ func (d *differ) entries() (pairs [2][]forward.Entry) {
 		twin, ok := earlier[entry.String()]
 		if node := counterpart(d.engines[0].Network, entry.Node); !ok && node != nil && !node.Status.PortsListed && node.Switch != nil {
 			// Where ports were never listed, each state has just those that its own rules name.
-			twin, ok = forward.Entry{Node: node, Port: entry.Port}, node.Wires[entry.Port] == nil
+			twin, ok = facts.Entry{Node: node, Port: entry.Port}, node.Wires[entry.Port] == nil
 		}
 		if ok {
 			pairs[0], pairs[1] = append(pairs[0], twin), append(pairs[1], entry)
@@ -140,7 +144,7 @@ func (d *differ) entries() (pairs [2][]forward.Entry) {
 	for _, name := range slices.Sorted(maps.Keys(earlier)) {
 		entry := earlier[name]
 		if node := counterpart(d.engines[1].Network, entry.Node); node != nil && !node.Status.PortsListed && node.Switch != nil && node.Wires[entry.Port] == nil {
-			pairs[0], pairs[1] = append(pairs[0], entry), append(pairs[1], forward.Entry{Node: node, Port: entry.Port})
+			pairs[0], pairs[1] = append(pairs[0], entry), append(pairs[1], facts.Entry{Node: node, Port: entry.Port})
 		}
 	}
 	return pairs
@@ -148,21 +152,21 @@ func (d *differ) entries() (pairs [2][]forward.Entry) {
 
 func (d *differ) compareFates(scope flow.Match) {
 	sets, entries := d.engines[0].Sets, d.entries()
-	var looping [2]forward.Answer
+	var looping [2]graph.Answer
 	for side := range d.graphs {
 		g := &d.graphs[side]
 		g.ExploreFrom(d.engines[side], scope, entries[side])
 		looping[side] = g.Looping()
-		for v, exit := range g.Ends(nil, func(_ *forward.Vertex, exit *forward.Exit) bool { return exit.Outcome() == forward.Unknown }) {
+		for v, exit := range g.Ends(nil, func(_ *graph.Vertex, exit *step.Exit) bool { return exit.Outcome() == step.Unknown }) {
 			d.unknown[v.At().Node.Name+": "+exit.Reason(v.At().Node)] = true
 		}
 	}
-	within := sets.And(forward.SetOf(sets, scope), d.graphs[0].Possible())
+	within := sets.And(symbolic.SetOf(sets, scope), d.graphs[0].Possible())
 	for i, entry := range entries[1] {
-		var fates [2]forward.Fates
+		var fates [2]graph.Fates
 		for side := range fates {
 			g := &d.graphs[side]
-			fates[side] = g.FatesFrom(g.Starts[i], bdd.Full, looping[side]).Map(func(set bdd.Set) bdd.Set { return sets.Sometimes(set, forward.FirstWorld) })
+			fates[side] = g.FatesFrom(g.Starts[i], bdd.Full, looping[side]).Map(func(set bdd.Set) bdd.Set { return sets.Sometimes(set, symbolic.FirstWorld) })
 		}
 		for rest := sets.And(fates[0].Differing(sets, fates[1]), within); rest != bdd.Empty; {
 			key, alike := classify(sets, fates, rest)
@@ -180,7 +184,7 @@ func (d *differ) compareFates(scope flow.Match) {
 
 // classify names the fates, before and after, of the least packet of a set, and returns those of
 // the set that share them.
-func classify(sets *bdd.Space, fates [2]forward.Fates, set bdd.Set) (key string, alike bdd.Set) {
+func classify(sets *bdd.Space, fates [2]graph.Fates, set bdd.Set) (key string, alike bdd.Set) {
 	packet := sets.Least(set)
 	var names []string
 	for side, all := range fates {
@@ -199,36 +203,36 @@ func classify(sets *bdd.Space, fates [2]forward.Fates, set bdd.Set) (key string,
 // describe also reports whether the packets are delivered or loop on either side. Others merely end
 // unseen in another way.
 func (d *differ) describe(group *fateGroup) (change FateChange, matters bool) {
-	engine, entries := d.engines[1], group.packets.Entries()
-	headers := group.packets.Headers(engine.Sets)
-	change = FateChange{Destinations: forward.Destinations(engine.Sets, headers), Match: symptom.SharedMatch(engine.Sets, headers)}
+	e, entries := d.engines[1], group.packets.Entries()
+	headers := group.packets.Headers(e.Sets)
+	change = FateChange{Destinations: symbolic.Destinations(e.Sets, headers), Match: symptom.SharedMatch(e.Sets, headers)}
 	for _, entry := range entries {
 		name := entry.String()
-		if hosts := engine.HostsAt(entry); len(hosts) > 0 {
+		if hosts := e.HostsAt(entry); len(hosts) > 0 {
 			name = hosts[0].Name
-		} else if entry.Node.Router != nil && entry.Port == forward.OwnPackets {
+		} else if entry.Node.Router != nil && entry.Port == facts.OwnPackets {
 			name = entry.Node.Name
 		}
 		change.From = append(change.From, name)
 	}
-	now := symptom.PickWitness(engine, group.packets, nil)
+	now := symptom.PickWitness(e, group.packets, nil)
 	then := now
-	if then.At.Node = counterpart(d.engines[0].Network, now.At.Node); then.At.Node.Router != nil && now.At.Port != forward.OwnPackets {
+	if then.At.Node = counterpart(d.engines[0].Network, now.At.Node); then.At.Node.Router != nil && now.At.Port != facts.OwnPackets {
 		then.At.Port = then.At.Node.Router.PortNumbers[now.At.Node.PortID(now.At.Port)]
 	}
 	change.Witness.Node, change.Witness.Packet = now.At.Node.Name, now.Text()
-	before, after := then.Follow(d.engines[0]), now.Follow(engine)
+	before, after := then.Follow(d.engines[0]), now.Follow(e)
 	change.Before, change.After = describeFates(before, false), describeFates(after, false)
 	if change.Before == change.After {
 		change.Before, change.After = describeFates(before, true), describeFates(after, true)
 	}
 	change.Rule = turningRule(before, after)
-	return change, slices.ContainsFunc(slices.Concat(before, after), func(path forward.Path) bool {
-		return path.Outcome() == forward.Delivered || path.Outcome() == forward.Loop
+	return change, slices.ContainsFunc(slices.Concat(before, after), func(path engine.Path) bool {
+		return path.Outcome() == step.Delivered || path.Outcome() == step.Loop
 	})
 }
 
-func describeFates(paths []forward.Path, headers bool) string {
+func describeFates(paths []engine.Path, headers bool) string {
 	var fates []string
 	for i := range paths {
 		path := trace.DescribePath(&paths[i])
@@ -254,10 +258,10 @@ func describeFates(paths []forward.Path, headers bool) string {
 }
 
 // turningRule returns the first rule that a packet meets now and did not before, or else its last.
-func turningRule(before, after []forward.Path) *verdict.NodeRule {
+func turningRule(before, after []engine.Path) *verdict.NodeRule {
 	met := map[[2]string]bool{}
 	var last *verdict.NodeRule
-	for side, paths := range [...][]forward.Path{before, after} {
+	for side, paths := range [...][]engine.Path{before, after} {
 		for _, path := range paths {
 			for _, hop := range path.Hops {
 				for _, rule := range trace.DescribeHop(hop).Rules {
@@ -274,8 +278,8 @@ func turningRule(before, after []forward.Path) *verdict.NodeRule {
 }
 
 // dropping returns the rule that drops a path's packet, if one does.
-func dropping(path forward.Path) *verdict.NodeRule {
-	if guilty := trace.LastUse(path.Last()); path.Outcome() == forward.Dropped && guilty != nil {
+func dropping(path engine.Path) *verdict.NodeRule {
+	if guilty := trace.LastUse(path.Last()); path.Outcome() == step.Dropped && guilty != nil {
 		rule, _ := trace.RuleOf(guilty[0].Use)
 		return &verdict.NodeRule{Node: guilty[0].Node.Name, Rule: rule}
 	}

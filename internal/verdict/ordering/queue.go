@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/packet/classifier"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -15,7 +15,7 @@ import (
 // A Queue holds the pending messages of a network, and the packets whose possible states have not
 // been checked since they last changed.
 type Queue struct {
-	facts *forward.Facts
+	facts *facts.Facts
 	// touches returns the matches of the packets that changes can affect.
 	touches func([]model.Change) []flow.Match
 	reorder bool
@@ -39,7 +39,7 @@ type part struct {
 }
 
 // NewQueue returns an empty Queue. The caller teaches the facts each change.
-func NewQueue(facts *forward.Facts, reorder bool, touches func([]model.Change) []flow.Match) *Queue {
+func NewQueue(facts *facts.Facts, reorder bool, touches func([]model.Change) []flow.Match) *Queue {
 	return &Queue{
 		facts: facts, touches: touches, reorder: reorder,
 		makers: map[*model.Node]map[uint32][]*Message{}, tangled: map[*model.Node]bool{},

@@ -5,7 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
@@ -105,7 +105,7 @@ func (w *Worlds) localOf(node *model.Node) *local {
 // Number gives the worlds variables in a Space. The methods that deal in sets need that.
 func (w *Worlds) Number(sets *bdd.Space) {
 	w.sets = sets
-	next := forward.FirstWorld
+	next := symbolic.FirstWorld
 	for _, l := range w.locals {
 		l.first, l.width = next, bits.Len(uint(len(l.states)-1))
 		next += bdd.Var(l.width)
@@ -195,7 +195,7 @@ func (w *Worlds) Set(world World) bdd.Set {
 
 // Within returns the packets that are in set in any of some worlds.
 func (w *Worlds) Within(set, worlds bdd.Set) bdd.Set {
-	return w.sets.Forget(w.sets.And(set, worlds), forward.FirstWorld, forward.FirstDoubt)
+	return w.sets.Forget(w.sets.And(set, worlds), symbolic.FirstWorld, symbolic.FirstDoubt)
 }
 
 // Recorded returns the worlds that the network has passed through, if it began with the first.
@@ -269,7 +269,7 @@ func (w *Worlds) Cheapest(set bdd.Set) World {
 		best[i][set] = found
 		return found.cost
 	}
-	set = w.sets.Forget(set, 0, forward.FirstWorld)
+	set = w.sets.Forget(set, 0, symbolic.FirstWorld)
 	solve(0, set)
 	world := make(World, len(w.locals))
 	for i := range world {

@@ -4,7 +4,11 @@ package policy
 import (
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -24,7 +28,7 @@ type Obligation struct {
 
 // between sets the obligation's packets to those of given that one host sends to another, and
 // reports whether there are any. What given names counts in place of the hosts' addresses.
-func (o *Obligation) between(facts *forward.Facts, given flow.Match, from, to model.Host) bool {
+func (o *Obligation) between(facts *facts.Facts, given flow.Match, from, to model.Host) bool {
 	m := given.Clone()
 	ethType, typed := m.Get(flow.EthType)
 	if typed.IsZero() || flow.IsIP.MetBy(m) {
@@ -34,7 +38,7 @@ func (o *Obligation) between(facts *forward.Facts, given flow.Match, from, to mo
 				continue
 			}
 			prefix, _ := addr.Prefix(addr.BitLen())
-			forward.Narrow(&m, prefix, i == 1)
+			symbolic.Narrow(&m, prefix, i == 1)
 			now, _ := m.Get(flow.EthType)
 			if !typed.IsZero() && now != ethType {
 				return false
@@ -70,15 +74,15 @@ func (o *Obligation) between(facts *forward.Facts, given flow.Match, from, to mo
 }
 
 // Entries returns where the obligation's packets come in.
-func (o *Obligation) Entries(facts *forward.Facts) []forward.Entry {
-	node, _ := facts.Network.Node(o.from.node)
+func (o *Obligation) Entries(known *facts.Facts) []facts.Entry {
+	node, _ := known.Network.Node(o.from.node)
 	if node.Status.Absent {
 		return nil
 	}
 	if port, ok := node.NamedPort(o.from.port); ok && o.from.port != "" {
-		return []forward.Entry{{Node: node, Port: port}} // even if it is dead: then they do not arrive
+		return []facts.Entry{{Node: node, Port: port}} // even if it is dead: then they do not arrive
 	}
-	return slices.DeleteFunc(facts.AppendEntries(nil, node), func(entry forward.Entry) bool {
+	return slices.DeleteFunc(known.AppendEntries(nil, node), func(entry facts.Entry) bool {
 		return !o.from.holds(node, entry.Port) || o.to.port != "" && o.to.holds(node, entry.Port)
 	})
 }
@@ -91,10 +95,10 @@ func (o *Obligation) passes(at model.End) bool {
 }
 
 // BrokenBy reports whether a path is one to show, of those of a packet that breaks the obligation.
-func (o *Obligation) BrokenBy(path *forward.Path) bool {
+func (o *Obligation) BrokenBy(path *engine.Path) bool {
 	last := path.Last()
-	arrives := path.Outcome() == forward.Delivered && o.to.holds(last.Node, last.Out)
-	passes := func(hop forward.Hop) bool { return o.passes(model.End{Node: hop.Node, Port: hop.In}) }
+	arrives := path.Outcome() == step.Delivered && o.to.holds(last.Node, last.Out)
+	passes := func(hop engine.Hop) bool { return o.passes(model.End{Node: hop.Node, Port: hop.In}) }
 	if o.demand == reach {
 		return !arrives
 	}
@@ -102,29 +106,29 @@ func (o *Obligation) BrokenBy(path *forward.Path) bool {
 }
 
 // Broken returns, at each start, the packets that break the obligation in a graph of them.
-func (o *Obligation) Broken(a *symptom.Assessor) forward.Answer {
-	arrives := func(v *forward.Vertex, exit *forward.Exit) bool {
-		return exit.Outcome() == forward.Delivered && o.to.holds(v.At().Node, exit.Out)
+func (o *Obligation) Broken(a *symptom.Assessor) graph.Answer {
+	arrives := func(v *graph.Vertex, exit *step.Exit) bool {
+		return exit.Outcome() == step.Delivered && o.to.holds(v.At().Node, exit.Out)
 	}
-	var answer forward.Answer
+	var answer graph.Answer
 	switch o.demand {
 	case reach:
-		answer = a.Surely(func(v *forward.Vertex, exit *forward.Exit) bool {
-			return arrives(v, exit) || exit.Outcome() == forward.Unknown
+		answer = a.Surely(func(v *graph.Vertex, exit *step.Exit) bool {
+			return arrives(v, exit) || exit.Outcome() == step.Unknown
 		})
 	case isolate:
 		answer = a.Possibly(arrives, nil)
 	case waypoint:
-		answer = a.Possibly(arrives, func(v *forward.Vertex) bool { return o.passes(v.At()) })
+		answer = a.Possibly(arrives, func(v *graph.Vertex) bool { return o.passes(v.At()) })
 	}
-	packets := forward.SetOf(a.Sets, o.packets)
-	broken, _ := a.AtStarts(func(v *forward.Vertex) bdd.Set {
+	packets := symbolic.SetOf(a.Sets, o.packets)
+	broken, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 		set := answer[v.Index]
 		if o.anyGateway {
 			var unicast flow.Match
 			unicast.Set(flow.EthDst, flow.Value{}, flow.Uint(1<<40))
 			mac := flow.EthDst.Span()
-			set = a.Sets.Forget(a.Sets.And(set, forward.SetOf(a.Sets, unicast)), bdd.Var(mac.Start), bdd.Var(mac.Start+mac.Bits))
+			set = a.Sets.Forget(a.Sets.And(set, symbolic.SetOf(a.Sets, unicast)), bdd.Var(mac.Start), bdd.Var(mac.Start+mac.Bits))
 		}
 		if o.demand == reach {
 			return a.Sets.Minus(packets, set)
@@ -162,7 +166,7 @@ func AnyMAC(scope flow.Match) flow.Match {
 func (o *Obligation) Report(a *symptom.Assessor) {
 	broken := o.Broken(a)
 	var nodes []*model.Node
-	for v := range a.Ends(a.Flow(broken), func(v *forward.Vertex, exit *forward.Exit) bool {
+	for v := range a.Ends(a.Flow(broken), func(v *graph.Vertex, exit *step.Exit) bool {
 		return o.demand == reach || o.to.holds(v.At().Node, exit.Out)
 	}) {
 		nodes = verdict.Union(nodes, []*model.Node{v.At().Node})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/codec/textfile"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
@@ -172,7 +172,7 @@ func addressesAt(net *model.Network, p place) (hosts []model.Host) {
 
 // Resolve finds the hosts and nodes that the policy names.
 func Resolve(p *Policy, net *model.Network) ([]Obligation, error) {
-	facts := forward.NewFacts(net)
+	facts := facts.New(net)
 	var all []Obligation
 	for i := range p.rules {
 		rule := &p.rules[i]
@@ -185,7 +185,7 @@ func Resolve(p *Policy, net *model.Network) ([]Obligation, error) {
 	return all, nil
 }
 
-func (r *policyRule) resolve(facts *forward.Facts) (obligations []Obligation, err error) {
+func (r *policyRule) resolve(facts *facts.Facts) (obligations []Obligation, err error) {
 	net, o := facts.Network, Obligation{demand: r.demand, Site: symptom.Site{Kind: verdict.KindPolicy, Name: r.String()}}
 	o.Site.Policy = &o
 	for i, name := range [...]string{r.from, r.to, r.via} {

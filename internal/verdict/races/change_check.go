@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
@@ -213,7 +213,7 @@ func (r *changeRun) hear(f *check.Finding) {
 // is the last to touch the witness, at the node that it has named if there is one.
 func (r *changeRun) blame(f *check.Finding) {
 	touches := func(match flow.Match) bool {
-		return r.Engine.Sets.Meets(f.WitnessSet, forward.SetOf(r.Engine.Sets, r.Engine.Scope(match, nil)))
+		return r.Engine.Sets.Meets(f.WitnessSet, symbolic.SetOf(r.Engine.Sets, r.Engine.Scope(match, nil)))
 	}
 	var guilty *ordering.Message
 	for _, m := range slices.Backward(r.lines[:r.applied]) {

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/ordering"
@@ -80,7 +80,7 @@ func pendingAt(ctx context.Context, source *playback.Recording, at playback.Mome
 			return nil, nil, err
 		}
 	}
-	facts := forward.NewFacts(player.Network)
+	facts := facts.New(player.Network)
 	tracker := &ordering.Tracker{Queue: newQueue(facts, o.Reorder), Settle: o.settle()}
 	for step, err := range player.Steps(ctx, until) {
 		if err != nil {

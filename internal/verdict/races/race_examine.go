@@ -3,7 +3,11 @@ package races
 import (
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
@@ -33,7 +37,7 @@ type job struct {
 type examiner struct {
 	*racer
 	graph          symptom.Assessor
-	engine, tracer *forward.Engine
+	engine, tracer *engine.Engine
 	sets           *bdd.Space
 
 	job    *job
@@ -42,8 +46,8 @@ type examiner struct {
 	packets, last bdd.Set
 }
 
-func newExaminer(r *racer, facts *forward.Facts) *examiner {
-	e := &examiner{racer: r, engine: forward.NewEngine(facts), tracer: forward.NewEngine(facts), sets: bdd.NewSpace(maxRaceNodes)}
+func newExaminer(r *racer, facts *facts.Facts) *examiner {
+	e := &examiner{racer: r, engine: engine.New(facts), tracer: engine.New(facts), sets: bdd.NewSpace(maxRaceNodes)}
 	e.engine.Sets, e.graph.Assessment = e.sets, symptom.NewAssessment()
 	return e
 }
@@ -51,12 +55,12 @@ func newExaminer(r *racer, facts *forward.Facts) *examiner {
 // A hazard is one way for packets to go wrong. Its sets are of packets and worlds.
 type hazard struct {
 	site symptom.Site
-	bad  forward.Answer
+	bad  graph.Answer
 	// delivered, if not nil, holds the packets that must not be bad later. Otherwise those are all
 	// that are not bad.
-	delivered forward.Answer
+	delivered graph.Answer
 	// goal picks the ends of the paths that go wrong.
-	goal forward.Goal
+	goal graph.Goal
 }
 
 // explore builds the graph of a job's worlds.
@@ -72,18 +76,18 @@ func (e *examiner) explore(j *job, worlds *ordering.Worlds) {
 		scope, _ = j.obligation.Scope(scope)
 	}
 	e.graph.Explore(e.engine, scope, e.starts())
-	e.packets, e.last = e.sets.And(forward.SetOf(e.sets, scope), e.graph.Possible()), worlds.Set(worlds.Last())
+	e.packets, e.last = e.sets.And(symbolic.SetOf(e.sets, scope), e.graph.Possible()), worlds.Set(worlds.Last())
 }
 
 // starts returns the entries that the messages neither bring up nor take down.
-func (e *examiner) starts() (starts []forward.Start) {
+func (e *examiner) starts() (starts []graph.Start) {
 	if e.job.PacketOut != nil {
 		p := e.packetOut()
-		return []forward.Start{{End: p.At, Actions: p.Actions}}
+		return []graph.Start{{End: p.At, Actions: p.Actions}}
 	}
 	entries := e.engine.Entries
 	if o := e.job.obligation; o != nil {
-		entries = func() []forward.Entry { return o.Entries(e.engine.Facts) }
+		entries = func() []facts.Entry { return o.Entries(e.engine.Facts) }
 	}
 	first := entries()
 	e.worlds.GoTo(e.worlds.Last())
@@ -91,7 +95,7 @@ func (e *examiner) starts() (starts []forward.Start) {
 	same := slices.Equal(first, last)
 	for _, entry := range first {
 		if same || slices.Contains(last, entry) {
-			starts = append(starts, forward.Start{End: entry})
+			starts = append(starts, graph.Start{End: entry})
 		}
 	}
 	return starts
@@ -99,12 +103,12 @@ func (e *examiner) starts() (starts []forward.Start) {
 
 func (e *examiner) packetOut() trace.Probe {
 	out := e.job.PacketOut
-	at := forward.Entry{Node: e.engine.Network.Nodes[out.Node.Index], Port: out.Packet.InPort}
+	at := facts.Entry{Node: e.engine.Network.Nodes[out.Node.Index], Port: out.Packet.InPort}
 	return trace.Probe{At: at, Header: out.Packet.Header, Actions: out.Packet.Actions}
 }
 
-func unfollowed(_ *forward.Vertex, exit *forward.Exit) bool { return exit.Outcome() == forward.Unknown }
-func asked(_ *forward.Vertex, exit *forward.Exit) bool      { return exit.Outcome() == forward.Controller }
+func unfollowed(_ *graph.Vertex, exit *step.Exit) bool { return exit.Outcome() == step.Unknown }
+func asked(_ *graph.Vertex, exit *step.Exit) bool      { return exit.Outcome() == step.Controller }
 
 // hazards returns those that some packet of the graph meets in some world.
 func (e *examiner) hazards() (hazards []hazard) {
@@ -116,14 +120,14 @@ func (e *examiner) hazards() (hazards []hazard) {
 	if looping != nil && e.checker.Wants(verdict.KindLoop) {
 		hazards = append(hazards, hazard{site: symptom.Site{Kind: verdict.KindLoop}, bad: looping})
 	}
-	if e.checker.Wants(verdict.KindBlackhole) && g.HasEnd(symptom.LostOrDefaulted) && g.HasEnd(forward.Arrival) {
-		hazards = append(hazards, hazard{symptom.Site{Kind: verdict.KindBlackhole}, g.Losing(symptom.LostOrDefaulted), g.Surely(forward.Arrival), symptom.LostOrDefaulted})
+	if e.checker.Wants(verdict.KindBlackhole) && g.HasEnd(symptom.LostOrDefaulted) && g.HasEnd(graph.Arrival) {
+		hazards = append(hazards, hazard{symptom.Site{Kind: verdict.KindBlackhole}, g.Losing(symptom.LostOrDefaulted), g.Surely(graph.Arrival), symptom.LostOrDefaulted})
 	}
 	if g.HasEnd(unfollowed) {
 		hazards = append(hazards, hazard{site: symptom.Site{Kind: verdict.KindUnknown}, bad: g.Possibly(unfollowed, nil), goal: unfollowed})
 	}
 	if e.checker.Wants(verdict.KindAmbiguous) && e.job.PacketOut == nil {
-		g.Tied, g.Divert = bdd.Empty, func(at symptom.Site, _ []*model.Node, here, _ forward.Answer) {
+		g.Tied, g.Divert = bdd.Empty, func(at symptom.Site, _ []*model.Node, here, _ graph.Answer) {
 			hazards = e.withTie(hazards, at, here)
 		}
 		g.FindAmbiguity(looping)
@@ -132,7 +136,7 @@ func (e *examiner) hazards() (hazards []hazard) {
 }
 
 // withTie adds the packets for which a tie matters to the hazard of its site.
-func (e *examiner) withTie(hazards []hazard, at symptom.Site, bad forward.Answer) []hazard {
+func (e *examiner) withTie(hazards []hazard, at symptom.Site, bad graph.Answer) []hazard {
 	i := slices.IndexFunc(hazards, func(h hazard) bool { return h.site == at })
 	if i < 0 {
 		return append(hazards, hazard{site: at, bad: bad})
@@ -145,13 +149,13 @@ func (e *examiner) withTie(hazards []hazard, at symptom.Site, bad forward.Answer
 
 // passing returns the part of a hazard at a start that is over once all messages have applied, and
 // the packets and worlds in which all is well. What lasts is the checker's to find.
-func (e *examiner) passing(h hazard, v *forward.Vertex) (bad, well bdd.Set) {
+func (e *examiner) passing(h hazard, v *graph.Vertex) (bad, well bdd.Set) {
 	if bad = h.bad[v.Index]; bad == bdd.Empty {
 		return bdd.Empty, bdd.Empty
 	}
-	maybe := e.sets.Sometimes(bad, forward.FirstDoubt)
+	maybe := e.sets.Sometimes(bad, symbolic.FirstDoubt)
 	if h.delivered != nil {
-		well = e.sets.Always(h.delivered[v.Index], forward.FirstDoubt)
+		well = e.sets.Always(h.delivered[v.Index], symbolic.FirstDoubt)
 	} else {
 		well = e.sets.Not(maybe)
 	}
@@ -160,7 +164,7 @@ func (e *examiner) passing(h hazard, v *forward.Vertex) (bad, well bdd.Set) {
 
 // steady reports whether the packets that can go wrong are well at first, or else never.
 func (e *examiner) steady(bad, well, first bdd.Set) bool {
-	mended := e.sets.Minus(e.sets.Sometimes(well, forward.FirstWorld), e.worlds.Within(well, first))
+	mended := e.sets.Minus(e.sets.Sometimes(well, symbolic.FirstWorld), e.worlds.Within(well, first))
 	return !e.sets.Meets(bad, e.sets.And(mended, e.packets))
 }
 
@@ -172,7 +176,7 @@ func (e *examiner) findRaces() {
 	}
 	first := e.worlds.Set(e.worlds.First())
 	for _, h := range e.hazards() {
-		e.report(h, func(v *forward.Vertex) bdd.Set {
+		e.report(h, func(v *graph.Vertex) bdd.Set {
 			bad, well := e.passing(h, v)
 			e.job.unsteady = e.job.unsteady || !e.steady(bad, well, first)
 			return e.sets.And(bad, e.worlds.Within(well, first))
@@ -183,9 +187,9 @@ func (e *examiner) findRaces() {
 // findOvertaking finds the orders in which a packet-out's packet comes before the rules that it needs.
 func (e *examiner) findOvertaking() {
 	g, out := &e.graph, e.job.PacketOut
-	sent := e.sets.And(forward.SetOf(e.sets, symptom.Exactly(&out.Packet.Header)), e.worlds.AtPacketOut(e.queue.Before))
+	sent := e.sets.And(symbolic.SetOf(e.sets, symptom.Exactly(&out.Packet.Header)), e.worlds.AtPacketOut(e.queue.Before))
 	find := func(h hazard, meant bdd.Set) {
-		e.report(h, func(v *forward.Vertex) bdd.Set {
+		e.report(h, func(v *graph.Vertex) bdd.Set {
 			bad, well := e.passing(h, v)
 			return e.sets.And(e.sets.And(bad, sent), e.worlds.Within(well, meant))
 		})
@@ -195,17 +199,17 @@ func (e *examiner) findOvertaking() {
 	}
 	// A controller that works hop by hop wants the packet back, but not one that has sent the rules.
 	if e.checker.Wants(verdict.KindBlackhole) && g.HasEnd(asked) {
-		stopped := g.Losing(func(v *forward.Vertex, exit *forward.Exit) bool {
+		stopped := g.Losing(func(v *graph.Vertex, exit *step.Exit) bool {
 			return asked(v, exit) || symptom.LostOrDefaulted(v, exit)
 		})
-		find(hazard{symptom.Site{Kind: verdict.KindBlackhole}, stopped, g.Surely(forward.Arrival), asked}, e.worlds.Set(e.worlds.Sent(out.Seq)))
+		find(hazard{symptom.Site{Kind: verdict.KindBlackhole}, stopped, g.Surely(graph.Arrival), asked}, e.worlds.Set(e.worlds.Sent(out.Seq)))
 	}
 }
 
 // report divides by site what pick gives of a hazard, and makes a race of each part.
-func (e *examiner) report(h hazard, pick func(*forward.Vertex) bdd.Set) {
+func (e *examiner) report(h hazard, pick func(*graph.Vertex) bdd.Set) {
 	g := &e.graph
-	all, some := g.AtStarts(func(v *forward.Vertex) bdd.Set { return e.sets.And(pick(v), e.packets) })
+	all, some := g.AtStarts(func(v *graph.Vertex) bdd.Set { return e.sets.And(pick(v), e.packets) })
 	if !some {
 		return
 	}
@@ -235,7 +239,7 @@ func (e *examiner) constrain() {
 			bad, well := e.passing(h, v)
 			// What is bad at both ends must not be mended on the way, only to be harmed again.
 			bad = e.sets.Or(bad, e.sets.Minus(h.bad[v.Index], e.worlds.Within(well, first)))
-			bad = e.sets.And(e.sets.Sometimes(bad, forward.FirstDoubt), e.packets)
+			bad = e.sets.And(e.sets.Sometimes(bad, symbolic.FirstDoubt), e.packets)
 			if e.steady(bad, well, first) {
 				always = e.sets.Or(always, e.sets.And(bad, e.worlds.Within(well, first)))
 			} else if one := (ordering.Hazard{Well: well, Bad: bad}); !slices.Contains(hazards, one) {
@@ -244,7 +248,7 @@ func (e *examiner) constrain() {
 		}
 	}
 	if always != bdd.Empty {
-		hazards = slices.Insert(hazards, 0, ordering.Hazard{Well: bdd.Full, Bad: e.sets.Forget(always, 0, forward.FirstWorld)})
+		hazards = slices.Insert(hazards, 0, ordering.Hazard{Well: bdd.Full, Bad: e.sets.Forget(always, 0, symbolic.FirstWorld)})
 	}
 	if hazards != nil || e.worlds.Partial() {
 		e.job.constraint = e.worlds.Constrain(hazards)

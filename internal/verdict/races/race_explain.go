@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -27,22 +29,22 @@ type race struct {
 }
 
 // explainer returns the function that makes a race of the packets and worlds that go wrong at a site.
-func (e *examiner) explainer(h hazard) func(symptom.Site, []*model.Node, forward.Answer, forward.Answer) {
+func (e *examiner) explainer(h hazard) func(symptom.Site, []*model.Node, graph.Answer, graph.Answer) {
 	recorded := bdd.Empty // the checker has seen those worlds, but follows no packet-out
 	if e.job.PacketOut == nil {
 		recorded = e.worlds.Recorded()
 	}
-	return func(at symptom.Site, nodes []*model.Node, here, all forward.Answer) {
+	return func(at symptom.Site, nodes []*model.Node, here, all graph.Answer) {
 		e.interrupt()
 		if slices.ContainsFunc(nodes, symptom.Translates) || symptom.HingesOnLinks(e.engine.Network, at) {
 			return
 		}
 		sure, doubted := symptom.Traffic{}, symptom.Traffic{}
 		for _, v := range e.graph.Starts {
-			set := e.sets.Sometimes(e.sets.And(here[v.Index], all[v.Index]), forward.FirstDoubt)
+			set := e.sets.Sometimes(e.sets.And(here[v.Index], all[v.Index]), symbolic.FirstDoubt)
 			set = e.sets.Minus(set, e.worlds.Within(set, recorded))
 			doubted.Put(v.At(), set)
-			sure.Put(v.At(), e.sets.And(set, e.sets.Always(e.sets.Sometimes(all[v.Index], forward.FirstTie), forward.FirstDoubt)))
+			sure.Put(v.At(), e.sets.And(set, e.sets.Always(e.sets.Sometimes(all[v.Index], symbolic.FirstTie), symbolic.FirstDoubt)))
 		}
 		if len(sure) == 0 && at.Kind != verdict.KindUnknown {
 			at.Kind, at.Doubted = verdict.KindUnknown, at.Kind
@@ -79,14 +81,14 @@ func (e *examiner) explain(h hazard, at symptom.Site, nodes []*model.Node, wrong
 		r.early, harmful = r.order[len(r.order)-1], wrong[p.At]
 	}
 	r.header = p.Header
-	r.late = e.awaited(r.early, cmp.Or(e.sets.And(harmful, forward.SetOf(e.sets, symptom.Exactly(&p.Header))), harmful))
+	r.late = e.awaited(r.early, cmp.Or(e.sets.And(harmful, symbolic.SetOf(e.sets, symptom.Exactly(&p.Header))), harmful))
 
 	paths := p.Follow(e.tracer)
-	path := &paths[max(0, slices.IndexFunc(paths, func(path forward.Path) bool { return at.ShownBy(&path) }))]
+	path := &paths[max(0, slices.IndexFunc(paths, func(path engine.Path) bool { return at.ShownBy(&path) }))]
 	if nodes == nil {
 		nodes = []*model.Node{path.Last().Node}
 	}
-	r.Finding = verdict.Finding{Kind: at.Kind, Nodes: verdict.NamesOf(nodes), Destinations: forward.Destinations(e.sets, all)}
+	r.Finding = verdict.Finding{Kind: at.Kind, Nodes: verdict.NamesOf(nodes), Destinations: symbolic.Destinations(e.sets, all)}
 	if at.Kind != verdict.KindPolicy {
 		r.Match = symptom.SharedMatch(e.sets, all)
 	}
@@ -107,7 +109,7 @@ func (e *examiner) explain(h hazard, at symptom.Site, nodes []*model.Node, wrong
 // awaited returns few messages, and those sent early if it can, such that none of some harmful worlds
 // has them all and early too. It returns nil if there are none such.
 func (e *examiner) awaited(early *ordering.Message, harmful bdd.Set) (late []*ordering.Message) {
-	harmful = e.sets.Forget(harmful, 0, forward.FirstWorld)
+	harmful = e.sets.Forget(harmful, 0, symbolic.FirstWorld)
 	others := slices.DeleteFunc(slices.Clone(e.job.Messages), func(m *ordering.Message) bool { return m == early })
 	if len(others) < len(e.job.Messages) {
 		harmful = e.sets.And(harmful, e.worlds.After(early))
@@ -170,7 +172,7 @@ func (r *racer) noteOpening(known *race, m *ordering.Message, p trace.Probe) {
 	if r.over() {
 		return
 	}
-	tracer := forward.NewEngine(r.checker.Engine.Facts)
+	tracer := engine.New(r.checker.Engine.Facts)
 	paths := p.Follow(tracer)
 	worlds := s.Open(r.checker.Net, r.queue.Before)
 	defer worlds.Close()

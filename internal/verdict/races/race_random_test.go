@@ -10,7 +10,10 @@ import (
 
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/codec/textfile"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
@@ -102,13 +105,13 @@ const sandboxPolicy = `- isolate: {from: "s0:1", to: "s1:1", packets: "ip,nw_dst
 
 func (s trial) diagnose(net *model.Network) health {
 	h := health{map[patient]bool{}, map[patient]bool{}}
-	engine := forward.NewEngine(forward.NewFacts(net))
+	engine := engine.New(facts.New(net))
 	for _, entry := range engine.Entries() {
 		for i, p := range addressed {
 			v, name := s.Judge(engine, entry, &p), entry.String()
 			loop, loss, policy := patient{harm{verdict.KindLoop, i}, name}, patient{harm{verdict.KindBlackhole, i}, name}, patient{harm{verdict.KindPolicy, i}, name}
 			h.bad[loop], h.well[loop], h.bad[loss], h.well[loss] = v.Loops, !v.Loops, v.Lost, v.Arrives
-			h.bad[policy] = i == 1 && name == "s0:1" && v.Fates[forward.Fate{Outcome: forward.Delivered, Node: "s1", Port: "1"}]
+			h.bad[policy] = i == 1 && name == "s0:1" && v.Fates[graph.Fate{Outcome: step.Delivered, Node: "s1", Port: "1"}]
 			h.well[policy] = !h.bad[policy]
 		}
 	}

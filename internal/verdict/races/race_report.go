@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/verdict"
@@ -44,7 +44,7 @@ func (r *racer) remainders() (findings []verdict.Finding) {
 		rest := r.unchecked[why]
 		findings = append(findings, verdict.Finding{
 			Kind: verdict.KindUnknown, From: rest.first.Time, Until: &rest.until, Nodes: slices.Sorted(maps.Keys(rest.nodes)),
-			Destinations: forward.Destinations(sets, forward.SetOf(sets, rest.scopes...)),
+			Destinations: symbolic.Destinations(sets, symbolic.SetOf(sets, rest.scopes...)),
 			Reason:       "not every order was checked for these packets: " + why, Rules: []verdict.NodeRule{}, Cause: causeOf(rest.first),
 			Race: &verdict.Race{Order: []verdict.Message{}, Concurrent: []verdict.Message{}},
 		})
@@ -158,10 +158,10 @@ func mergePrefixes(prefixes []netip.Prefix) []netip.Prefix {
 	prefixes = slices.Compact(prefixes)
 	matches := make([]flow.Match, len(prefixes))
 	for i, prefix := range prefixes {
-		forward.Narrow(&matches[i], prefix, true)
+		symbolic.Narrow(&matches[i], prefix, true)
 	}
 	sets := bdd.NewSpace(bdd.MaxNodes)
-	return forward.Destinations(sets, forward.SetOf(sets, matches...))
+	return symbolic.Destinations(sets, symbolic.SetOf(sets, matches...))
 }
 
 func bySending(a, b *ordering.Message) int { return a.Seq - b.Seq }
@@ -243,5 +243,5 @@ func destinationsOf(messages []*ordering.Message) []netip.Prefix {
 		matches = append(matches, scope.TouchedMatches(m.Changes)...)
 	}
 	sets := bdd.NewSpace(bdd.MaxNodes)
-	return forward.Destinations(sets, forward.SetOf(sets, matches...))
+	return symbolic.Destinations(sets, symbolic.SetOf(sets, matches...))
 }

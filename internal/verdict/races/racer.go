@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -51,7 +51,7 @@ func newRacer(ctx context.Context, c *check.Checker, options Options) *racer {
 	return r
 }
 
-func newQueue(facts *forward.Facts, reorder bool) *ordering.Queue {
+func newQueue(facts *facts.Facts, reorder bool) *ordering.Queue {
 	return ordering.NewQueue(facts, reorder, scope.TouchedMatches)
 }
 

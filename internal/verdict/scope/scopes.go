@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
@@ -45,7 +45,7 @@ func AppendTouches(touches []Touch, changes []model.Change) (_ []Touch, ok bool)
 		case *routing.Nexthop:
 			touches = appendRoutesOver(touches, node, o.ID)
 		case *routing.Neighbour:
-			if forward.ResolvesMACs(node, o.Link) {
+			if facts.ResolvesMACs(node, o.Link) {
 				return touches, false
 			}
 		case *model.Port:
@@ -112,7 +112,7 @@ func appendRoutesOver(touches []Touch, node *model.Node, id uint32) []Touch {
 }
 
 // AppendScopes appends the packets that can come to be touched, as they enter the network.
-func AppendScopes(scopes []flow.Match, facts *forward.Facts, touches []Touch) []flow.Match {
+func AppendScopes(scopes []flow.Match, facts *facts.Facts, touches []Touch) []flow.Match {
 	for _, t := range touches {
 		scope := facts.Scope(t.Match, nil)
 		if !slices.ContainsFunc(scopes, func(other flow.Match) bool { return other.Covers(scope) }) {

@@ -3,7 +3,11 @@ package symptom
 import (
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -15,40 +19,40 @@ const maxCycles = 256
 
 // An Assessor finds the symptoms of one state, for the packets of one scope.
 type Assessor struct {
-	forward.Graph
+	graph.Graph
 	*Assessment
-	starts []forward.Start
+	starts []graph.Start
 	Real   bdd.Set // the headers that real packets can have; Empty until needed
 	// Divert, if not nil, takes what would be reported.
-	Divert func(at Site, nodes []*model.Node, here, all forward.Answer)
+	Divert func(at Site, nodes []*model.Node, here, all graph.Answer)
 }
 
 // ExploreFrom follows the packets of a scope from the entries, and begins a new assessment.
-func (a *Assessor) ExploreFrom(engine *forward.Engine, scope flow.Match, entries []forward.Entry) {
+func (a *Assessor) ExploreFrom(engine *engine.Engine, scope flow.Match, entries []facts.Entry) {
 	a.ExploreExcept(engine, scope, entries, bdd.Empty)
 }
 
-func (a *Assessor) ExploreExcept(engine *forward.Engine, scope flow.Match, entries []forward.Entry, except bdd.Set) {
+func (a *Assessor) ExploreExcept(engine *engine.Engine, scope flow.Match, entries []facts.Entry, except bdd.Set) {
 	if a.Engine != engine {
 		a.Real = bdd.Empty
 	}
 	a.starts = a.starts[:0]
 	for _, entry := range entries {
-		a.starts = append(a.starts, forward.Start{End: entry, Except: except})
+		a.starts = append(a.starts, graph.Start{End: entry, Except: except})
 	}
 	a.Explore(engine, scope, a.starts)
 }
 
 func (a *Assessor) Possible() bdd.Set {
 	if a.Real == bdd.Empty {
-		a.Real = forward.Possible(a.Sets)
+		a.Real = symbolic.Possible(a.Sets)
 	}
 	return a.Real
 }
 
 // AtStarts returns an Answer with what pick gives for each start, and nothing elsewhere.
-func (a *Assessor) AtStarts(pick func(*forward.Vertex) bdd.Set) (answer forward.Answer, some bool) {
-	answer = make(forward.Answer, len(a.Vertices))
+func (a *Assessor) AtStarts(pick func(*graph.Vertex) bdd.Set) (answer graph.Answer, some bool) {
+	answer = make(graph.Answer, len(a.Vertices))
 	for _, v := range a.Starts {
 		answer[v.Index] = pick(v)
 		some = some || answer[v.Index] != bdd.Empty
@@ -57,25 +61,25 @@ func (a *Assessor) AtStarts(pick func(*forward.Vertex) bdd.Set) (answer forward.
 }
 
 // Settled returns the packets of set for which it holds whichever rules stand or win.
-func (a *Assessor) Settled(set bdd.Set) bdd.Set { return a.Sets.Always(set, forward.FirstWorld) }
+func (a *Assessor) Settled(set bdd.Set) bdd.Set { return a.Sets.Always(set, symbolic.FirstWorld) }
 
 // Report records the packets of here as a symptom. all is what goes wrong in that way at any site:
 // a packet that escapes all of it, if some uncertain rule stands or is gone, is only in doubt.
-func (a *Assessor) Report(at Site, nodes []*model.Node, here, all forward.Answer) {
+func (a *Assessor) Report(at Site, nodes []*model.Node, here, all graph.Answer) {
 	if a.Divert != nil {
 		a.Divert(at, nodes, here, all)
 		return
 	}
 	sure, doubted := Traffic{}, Traffic{}
 	for _, v := range a.Starts {
-		set := a.Sets.Sometimes(a.Sets.And(here[v.Index], all[v.Index]), forward.FirstWorld)
+		set := a.Sets.Sometimes(a.Sets.And(here[v.Index], all[v.Index]), symbolic.FirstWorld)
 		if set == bdd.Empty {
 			continue
 		}
 		set = a.Sets.And(set, a.Possible())
 		certain := bdd.Full
 		if at.Kind != verdict.KindUnknown {
-			certain = a.Settled(a.Sets.Sometimes(all[v.Index], forward.FirstTie))
+			certain = a.Settled(a.Sets.Sometimes(all[v.Index], symbolic.FirstTie))
 		}
 		sure.Put(v.At(), a.Sets.And(set, certain))
 		doubted.Put(v.At(), a.Sets.Minus(set, certain))
@@ -86,22 +90,22 @@ func (a *Assessor) Report(at Site, nodes []*model.Node, here, all forward.Answer
 }
 
 // ReportEnds reports the packets of all by the sites of those of their ends that goal picks.
-func (a *Assessor) ReportEnds(kind verdict.Kind, all forward.Answer, goal forward.Goal) {
+func (a *Assessor) ReportEnds(kind verdict.Kind, all graph.Answer, goal graph.Goal) {
 	nodes, senders := map[Site][]*model.Node{}, map[Site][]model.End{}
 	for v, exit := range a.Ends(a.Flow(all), goal) {
 		node := v.At().Node
 		at := endSite(kind, node, exit.End)
 		nodes[at] = verdict.Union(nodes[at], []*model.Node{node})
-		if wire := node.Wires[exit.Number]; exit.Why == forward.DeadIngress && wire != nil {
+		if wire := node.Wires[exit.Number]; exit.Why == step.DeadIngress && wire != nil {
 			senders[at] = verdict.Union(senders[at], wire.Peers)
 		}
 	}
 	for at, where := range nodes {
 		here := all
 		if len(nodes) > 1 {
-			here = a.Possibly(func(v *forward.Vertex, exit *forward.Exit) bool {
+			here = a.Possibly(func(v *graph.Vertex, exit *step.Exit) bool {
 				node := v.At().Node
-				return exit.Outcome() != forward.Onward && slices.Contains(where, node) && goal(v, exit) && endSite(kind, node, exit.End) == at
+				return exit.Outcome() != step.Onward && slices.Contains(where, node) && goal(v, exit) && endSite(kind, node, exit.End) == at
 			}, nil)
 		}
 		if a.Report(at, where, here, all); a.Symptoms[at] != nil {
@@ -111,10 +115,10 @@ func (a *Assessor) ReportEnds(kind verdict.Kind, all forward.Answer, goal forwar
 }
 
 // FindLoops reports each looping packet with one cycle that it can go round.
-func (a *Assessor) FindLoops(looping forward.Answer) {
-	rest, _ := a.AtStarts(func(v *forward.Vertex) bdd.Set { return looping[v.Index] })
+func (a *Assessor) FindLoops(looping graph.Answer) {
+	rest, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set { return looping[v.Index] })
 	for cycles := 1; ; cycles++ {
-		first := slices.IndexFunc(a.Starts, func(v *forward.Vertex) bool { return rest[v.Index] != bdd.Empty })
+		first := slices.IndexFunc(a.Starts, func(v *graph.Vertex) bool { return rest[v.Index] != bdd.Empty })
 		if first < 0 {
 			return
 		}
@@ -125,7 +129,7 @@ func (a *Assessor) FindLoops(looping forward.Answer) {
 			nodes = verdict.Union(nodes, []*model.Node{v.At().Node})
 		}
 		entering := a.Reaching(cycle[0], round)
-		here, _ := a.AtStarts(func(v *forward.Vertex) bdd.Set {
+		here, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 			set := rest[v.Index]
 			if cycles < maxCycles {
 				set = a.Sets.And(set, entering[v.Index])
@@ -138,42 +142,42 @@ func (a *Assessor) FindLoops(looping forward.Answer) {
 }
 
 // FindUnknown reports the packets that meet what the model cannot follow.
-func (a *Assessor) FindUnknown(unknown forward.Goal) {
+func (a *Assessor) FindUnknown(unknown graph.Goal) {
 	if a.HasEnd(unknown) {
 		reaching := a.Possibly(unknown, nil)
-		all, _ := a.AtStarts(func(v *forward.Vertex) bdd.Set { return reaching[v.Index] })
+		all, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set { return reaching[v.Index] })
 		a.ReportEnds(verdict.KindUnknown, all, unknown)
 	}
 }
 
 // FindLongPaths reports the packets that may outlive a TTL of 64 without looping, as sets of packets
 // do not count their TTL down.
-func (a *Assessor) FindLongPaths(looping forward.Answer) {
+func (a *Assessor) FindLongPaths(looping graph.Answer) {
 	const usualTTL = 64
 	long := a.Outliving(usualTTL, looping)
 	if long == nil {
 		return
 	}
 	for _, v := range a.Starts {
-		one, _ := a.AtStarts(func(start *forward.Vertex) bdd.Set {
+		one, _ := a.AtStarts(func(start *graph.Vertex) bdd.Set {
 			if start != v {
 				return bdd.Empty
 			}
 			return long[v.Index]
 		})
-		a.Report(Site{Kind: verdict.KindUnknown, Why: forward.Expired}, []*model.Node{v.At().Node}, one, one)
+		a.Report(Site{Kind: verdict.KindUnknown, Why: step.Expired}, []*model.Node{v.At().Node}, one, one)
 	}
 }
 
 // FindAmbiguity reports the packets whose fate depends on which of two rules wins.
-func (a *Assessor) FindAmbiguity(looping forward.Answer) {
+func (a *Assessor) FindAmbiguity(looping graph.Answer) {
 	for tie := range a.Ties() {
-		a.Tied = a.Sets.Or(a.Tied, a.Sets.Sometimes(a.OfAnyEntry(tie.Set), forward.FirstWorld))
-		if a.Moot(tie) {
+		a.Tied = a.Sets.Or(a.Tied, a.Sets.Sometimes(a.OfAnyEntry(tie.Set), symbolic.FirstWorld))
+		if a.Harmless(tie) {
 			continue
 		}
 		fates := a.FatesFrom(tie.Vertex, tie.Set, looping)
-		side := func(yields bool) forward.Fates {
+		side := func(yields bool) graph.Fates {
 			return fates.Map(func(set bdd.Set) bdd.Set { return a.Sets.Given(set, tie.Var, yields) })
 		}
 		differing := side(false).Differing(a.Sets, side(true))
@@ -181,24 +185,24 @@ func (a *Assessor) FindAmbiguity(looping forward.Answer) {
 			continue
 		}
 		reaching := a.Reaching(tie.Vertex, differing)
-		all, _ := a.AtStarts(func(v *forward.Vertex) bdd.Set { return reaching[v.Index] })
+		all, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set { return reaching[v.Index] })
 		node := tie.Vertex.At().Node
 		a.Report(tieSite(node, tie.Rule), []*model.Node{node}, all, all)
 	}
 }
 
 // Goals for the two senses of being lost.
-func lost(_ *forward.Vertex, exit *forward.Exit) bool { return exit.Lost() }
-func LostOrDefaulted(_ *forward.Vertex, exit *forward.Exit) bool {
-	return exit.Lost() || exit.Why == forward.DefaultDrop
+func lost(_ *graph.Vertex, exit *step.Exit) bool { return exit.Lost() }
+func LostOrDefaulted(_ *graph.Vertex, exit *step.Exit) bool {
+	return exit.Lost() || exit.Why == step.DefaultDrop
 }
 
 // Losing returns the packets of which, for some choice, every copy ends as goal picks.
-func (a *Assessor) Losing(goal forward.Goal) forward.Answer {
-	kept := a.SurelyOrLooping(func(v *forward.Vertex, exit *forward.Exit) bool {
-		return exit.Outcome() != forward.Onward && !goal(v, exit)
+func (a *Assessor) Losing(goal graph.Goal) graph.Answer {
+	kept := a.SurelyOrLooping(func(v *graph.Vertex, exit *step.Exit) bool {
+		return exit.Outcome() != step.Onward && !goal(v, exit)
 	})
-	answer, _ := a.AtStarts(func(v *forward.Vertex) bdd.Set { return a.Sets.Not(kept[v.Index]) })
+	answer, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set { return a.Sets.Not(kept[v.Index]) })
 	return answer
 }
 
@@ -220,8 +224,8 @@ func (a *Assessor) FindLapses(before Past) {
 		a.Retired = a.Sets.Minus(before.Withdrawn, a.deliverable())
 	}
 	excused := a.Sets.Or(a.Retired, before.Unplugged)
-	sure := a.Surely(forward.Arrival)
-	fallen, some := a.AtStarts(func(v *forward.Vertex) bdd.Set {
+	sure := a.Surely(graph.Arrival)
+	fallen, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 		entry := v.At()
 		expected := a.Sets.Or(before.Earlier[entry], before.Latest[entry])
 		set := a.Sets.Minus(a.Sets.Minus(expected, a.Settled(sure[v.Index])), excused)
@@ -232,11 +236,11 @@ func (a *Assessor) FindLapses(before Past) {
 		return
 	}
 	losing := a.Losing(LostOrDefaulted)
-	if all, some := a.AtStarts(func(v *forward.Vertex) bdd.Set { return a.Sets.And(fallen[v.Index], losing[v.Index]) }); some {
+	if all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set { return a.Sets.And(fallen[v.Index], losing[v.Index]) }); some {
 		a.ReportEnds(verdict.KindBlackhole, all, LostOrDefaulted)
 	}
-	drops := func(_ *forward.Vertex, exit *forward.Exit) bool {
-		return exit.Why == forward.DropRule || exit.Why == forward.DropRoute
+	drops := func(_ *graph.Vertex, exit *step.Exit) bool {
+		return exit.Why == step.DropRule || exit.Why == step.DropRoute
 	}
 	if a.HasEnd(drops) {
 		dropping := a.Possibly(drops, nil)
@@ -248,14 +252,14 @@ func (a *Assessor) FindLapses(before Past) {
 }
 
 // deliverable returns the packets that can arrive from some entry.
-func (a *Assessor) deliverable() bdd.Set { return a.FromAnyStart(forward.Arrival, nil) }
+func (a *Assessor) deliverable() bdd.Set { return a.FromAnyStart(graph.Arrival, nil) }
 
-func (a *Assessor) FromAnyStart(goal forward.Goal, avoid func(*forward.Vertex) bool) bdd.Set {
+func (a *Assessor) FromAnyStart(goal graph.Goal, avoid func(*graph.Vertex) bool) bdd.Set {
 	reaching, all := a.Possibly(goal, avoid), bdd.Empty
 	for _, v := range a.Starts {
 		all = a.Sets.Or(all, reaching[v.Index])
 	}
-	return a.Sets.Sometimes(all, forward.FirstWorld)
+	return a.Sets.Sometimes(all, symbolic.FirstWorld)
 }
 
 // SmallSpace is the number of nodes that fit in a processor's cache.

@@ -3,7 +3,9 @@ package symptom
 import (
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/verdict"
 )
@@ -13,28 +15,28 @@ import (
 // show little, and rules for one kind of address take any of the other kind.
 type deadEnd struct {
 	atRouter bool
-	lost     []forward.Steering
-	evidence []forward.Steering
+	lost     []step.Steering
+	evidence []step.Steering
 }
 
 var deadEnds = [...]deadEnd{
-	{false, []forward.Steering{forward.ByRule, forward.ByFlood}, []forward.Steering{forward.ByRule, forward.ByIP, forward.ByMAC}},
-	{false, []forward.Steering{forward.ByIP}, []forward.Steering{forward.ByRule, forward.ByIP}},
-	{false, []forward.Steering{forward.ByMAC}, []forward.Steering{forward.ByRule, forward.ByMAC}},
-	{true, []forward.Steering{forward.ByRule, forward.ByIP}, []forward.Steering{forward.ByIP}},
-	{true, []forward.Steering{forward.ByDefault}, []forward.Steering{forward.ByIP, forward.ByDefault}},
+	{false, []step.Steering{step.ByRule, step.ByFlood}, []step.Steering{step.ByRule, step.ByIP, step.ByMAC}},
+	{false, []step.Steering{step.ByIP}, []step.Steering{step.ByRule, step.ByIP}},
+	{false, []step.Steering{step.ByMAC}, []step.Steering{step.ByRule, step.ByMAC}},
+	{true, []step.Steering{step.ByRule, step.ByIP}, []step.Steering{step.ByIP}},
+	{true, []step.Steering{step.ByDefault}, []step.Steering{step.ByIP, step.ByDefault}},
 }
 
 // sentOn is the Goal of being lost in this way after a node has sent the packet on.
-func (d deadEnd) sentOn(v *forward.Vertex, exit *forward.Exit) bool {
-	return exit.Lost() && (v.Afar || exit.Why == forward.DeadPort || exit.Why == forward.MissingPort) &&
+func (d deadEnd) sentOn(v *graph.Vertex, exit *step.Exit) bool {
+	return exit.Lost() && (v.Linked || exit.Why == step.DeadPort || exit.Why == step.MissingPort) &&
 		d.atRouter == (v.At().Node.Router != nil) && slices.Contains(d.lost, exit.Steering)
 }
 
 // FindDeadEnds reports the packets that are sent on and then lost, although they are delivered when
 // they enter elsewhere. Only a settled network is expected to have none.
 func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
-	var losing forward.Answer
+	var losing graph.Answer
 	for _, way := range deadEnds {
 		if !a.HasEnd(way.sentOn) {
 			continue
@@ -43,10 +45,10 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 			losing = a.Losing(lost)
 		}
 		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.meant(way), unplugged)
-		all, some := a.AtStarts(func(v *forward.Vertex) bdd.Set {
+		all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 			set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
 			// From here on they are expected, so that the finding lasts until they are delivered.
-			a.Lapsed.Put(v.At(), a.Sets.Or(a.Lapsed[v.At()], a.Sets.Sometimes(set, forward.FirstWorld)))
+			a.Lapsed.Put(v.At(), a.Sets.Or(a.Lapsed[v.At()], a.Sets.Sometimes(set, symbolic.FirstWorld)))
 			return set
 		})
 		if some {
@@ -58,14 +60,14 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 // meant returns the packets that must not be lost in some way. For a known host any delivery counts.
 func (a *Assessor) meant(way deadEnd) bdd.Set {
 	// A router replaces a frame's address, so what it delivers says nothing of that.
-	avoid := func(v *forward.Vertex) bool { return way.lost[0] == forward.ByMAC && v.At().Node.Router != nil }
-	arrives := func(_ *forward.Vertex, exit *forward.Exit) bool {
-		return exit.Arrives() && exit.Why != forward.TunnelEdge
+	avoid := func(v *graph.Vertex) bool { return way.lost[0] == step.ByMAC && v.At().Node.Router != nil }
+	arrives := func(_ *graph.Vertex, exit *step.Exit) bool {
+		return exit.Arrives() && exit.Why != step.TunnelEdge
 	}
-	meant := a.FromAnyStart(func(v *forward.Vertex, exit *forward.Exit) bool {
+	meant := a.FromAnyStart(func(v *graph.Vertex, exit *step.Exit) bool {
 		return arrives(v, exit) && slices.Contains(way.evidence, exit.Steering)
 	}, avoid)
-	hosts := a.ForKnownHosts(slices.Contains(way.evidence, forward.ByIP), slices.Contains(way.evidence, forward.ByMAC))
+	hosts := a.ForKnownHosts(slices.Contains(way.evidence, step.ByIP), slices.Contains(way.evidence, step.ByMAC))
 	if hosts = a.Sets.Minus(hosts, meant); hosts != bdd.Empty {
 		meant = a.Sets.Or(meant, a.Sets.And(hosts, a.FromAnyStart(arrives, avoid)))
 	}

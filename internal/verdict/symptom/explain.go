@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
@@ -20,8 +22,8 @@ func Exactly(header *flow.Header) (m flow.Match) {
 }
 
 // PickWitness prefers a packet that a known host sends, and then one that enters at none of the nodes to avoid.
-func PickWitness(engine *forward.Engine, packets Traffic, avoid []*model.Node) trace.Probe {
-	merit := func(entry forward.Entry) (points int) {
+func PickWitness(engine *engine.Engine, packets Traffic, avoid []*model.Node) trace.Probe {
+	merit := func(entry facts.Entry) (points int) {
 		if len(engine.HostsAt(entry)) > 0 {
 			points += 4
 		}
@@ -33,19 +35,19 @@ func PickWitness(engine *forward.Engine, packets Traffic, avoid []*model.Node) t
 		}
 		return points
 	}
-	entry := slices.MaxFunc(packets.Entries(), func(a, b forward.Entry) int { return merit(a) - merit(b) })
+	entry := slices.MaxFunc(packets.Entries(), func(a, b facts.Entry) int { return merit(a) - merit(b) })
 	return trace.Probe{At: entry, Header: engine.Witness(packets[entry], entry)}
 }
 
 // ShownBy reports whether a path is one of those that go wrong at the site.
-func (s Site) ShownBy(path *forward.Path) bool {
+func (s Site) ShownBy(path *engine.Path) bool {
 	kind := s.Kind
 	if s.Doubted != "" {
 		kind = s.Doubted
 	}
 	switch kind {
 	case verdict.KindLoop:
-		return path.Outcome() == forward.Loop
+		return path.Outcome() == step.Loop
 	case verdict.KindAmbiguous:
 		return len(tiedRules(path, s)) > 0
 	case verdict.KindPolicy:
@@ -56,11 +58,11 @@ func (s Site) ShownBy(path *forward.Path) bool {
 	return at == s
 }
 
-func tiedRules(path *forward.Path, at Site) []trace.Use {
+func tiedRules(path *engine.Path, at Site) []trace.Use {
 	for _, hop := range path.Hops {
 		for _, u := range hop.Uses() {
 			if u.Rival != nil && hop.Node == at.Node && tieSite(hop.Node, u.Rule).number == at.number {
-				return []trace.Use{{Node: hop.Node, Use: u}, {Node: hop.Node, Use: forward.Use{Rule: u.Rival}}}
+				return []trace.Use{{Node: hop.Node, Use: u}, {Node: hop.Node, Use: step.Use{Rule: u.Rival}}}
 			}
 		}
 	}
@@ -68,7 +70,7 @@ func tiedRules(path *forward.Path, at Site) []trace.Use {
 }
 
 // Explain says what happens on a path, which is one of all, and by which rules.
-func Explain(at Site, path *forward.Path, all []forward.Path) (reason string, guilty []trace.Use) {
+func Explain(at Site, path *engine.Path, all []engine.Path) (reason string, guilty []trace.Use) {
 	if at.Doubted != "" {
 		at.Kind, at.Doubted = at.Doubted, ""
 		reason, _ = Explain(at, path, all)
@@ -91,7 +93,7 @@ func Explain(at Site, path *forward.Path, all []forward.Path) (reason string, gu
 		return fmt.Sprintf("%s: rules of priority %d overlap in table %d, and the switch may use either", at.Node.Name, uint16(at.number), at.number>>16), tiedRules(path, at)
 	case at.Kind == verdict.KindPolicy:
 		reason = at.Name + ": " + trace.DescribeWay(path.Hops) + ", " + path.Reason(last.Node)
-	case path.Outcome() == forward.Loop:
+	case path.Outcome() == step.Loop:
 		cycle := trace.CycleOf(path)
 		for _, hop := range cycle {
 			guilty = append(guilty, trace.LastUse(hop)...)

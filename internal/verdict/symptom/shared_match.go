@@ -2,7 +2,7 @@ package symptom
 
 import (
 	"github.com/med/med/internal/codec/ofctl"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 )
@@ -19,13 +19,13 @@ func SharedMatch(sets *bdd.Space, set bdd.Set) (text string) {
 	if set == bdd.Empty {
 		return ""
 	}
-	sample := forward.HeaderOf(sets.Least(set))
+	sample := symbolic.HeaderOf(sets.Least(set))
 	_ = bdd.Guard(func() { // if that is too complex, the destinations alone still cover the set
 		var shared flow.Match
 		narrow := func(f flow.Field, mask flow.Value) bool {
 			narrower := shared.Clone()
 			narrower.Set(f, sample.Get(f), mask)
-			holds := !sets.Meets(set, sets.Not(forward.SetOf(sets, narrower)))
+			holds := !sets.Meets(set, sets.Not(symbolic.SetOf(sets, narrower)))
 			if holds {
 				shared = narrower
 			}

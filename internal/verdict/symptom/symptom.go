@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
@@ -16,9 +18,9 @@ import (
 )
 
 // Traffic is a set of packets for each entry that they come in by. It holds no empty set.
-type Traffic map[forward.Entry]bdd.Set
+type Traffic map[facts.Entry]bdd.Set
 
-func (t Traffic) Put(entry forward.Entry, set bdd.Set) {
+func (t Traffic) Put(entry facts.Entry, set bdd.Set) {
 	if set == bdd.Empty {
 		delete(t, entry)
 	} else {
@@ -33,14 +35,14 @@ func (t Traffic) Add(sets *bdd.Space, more Traffic) {
 }
 
 // Update replaces each set by what change gives.
-func (t Traffic) Update(change func(forward.Entry, bdd.Set) bdd.Set) {
+func (t Traffic) Update(change func(facts.Entry, bdd.Set) bdd.Set) {
 	for entry, set := range t {
 		t.Put(entry, change(entry, set))
 	}
 }
 
 func (t Traffic) Convert(change func(bdd.Set) bdd.Set) {
-	t.Update(func(_ forward.Entry, set bdd.Set) bdd.Set { return change(set) })
+	t.Update(func(_ facts.Entry, set bdd.Set) bdd.Set { return change(set) })
 }
 
 // Headers returns the packets of every entry together.
@@ -52,7 +54,7 @@ func (t Traffic) Headers(sets *bdd.Space) bdd.Set {
 	return all
 }
 
-func (t Traffic) Entries() []forward.Entry { return slices.SortedFunc(maps.Keys(t), compareEnds) }
+func (t Traffic) Entries() []facts.Entry { return slices.SortedFunc(maps.Keys(t), compareEnds) }
 
 func compareEnds(a, b model.End) int {
 	return cmp.Or(cmp.Compare(a.Node.Index, b.Node.Index), cmp.Compare(a.Port, b.Port))
@@ -65,7 +67,7 @@ type Site struct {
 	// Doubted is the kind of finding that an unknown one would be, were it sure which rules stand.
 	Doubted verdict.Kind
 	Node    *model.Node
-	Why     forward.Why
+	Why     step.Why
 	number  uint32
 	Name    string
 	// Policy is the rule of a policy that is broken.
@@ -74,19 +76,19 @@ type Site struct {
 
 // A breach picks, among the paths of a packet that breaks a policy, those that show it.
 type breach interface {
-	BrokenBy(*forward.Path) bool
+	BrokenBy(*engine.Path) bool
 }
 
 // endSite returns the site of paths that end badly at a node. Both ends of a link have the same.
-func endSite(kind verdict.Kind, node *model.Node, end forward.End) Site {
+func endSite(kind verdict.Kind, node *model.Node, end step.End) Site {
 	switch end.Why {
-	case forward.DeadPort, forward.DeadIngress:
+	case step.DeadPort, step.DeadIngress:
 		first := model.End{Node: node, Port: end.Number}
 		if wire := node.Wires[end.Number]; wire != nil && len(wire.Peers) == 1 && compareEnds(wire.Peers[0], first) < 0 {
 			first = wire.Peers[0]
 		}
-		return Site{Kind: kind, Node: first.Node, Why: forward.DeadPort, number: first.Port}
-	case forward.NotModelled, forward.NotDumped, forward.TooComplex:
+		return Site{Kind: kind, Node: first.Node, Why: step.DeadPort, number: first.Port}
+	case step.NotModelled, step.NotDumped, step.TooComplex:
 		return Site{Kind: kind, Node: node, Why: end.Why, Name: end.Name}
 	}
 	return Site{Kind: kind, Node: node, Why: end.Why}
@@ -173,5 +175,5 @@ func (a *Assessment) Sorted() []*Symptom {
 // HingesOnLinks reports whether a loss rests on which ports are edges and where hosts are, in a
 // network that lacks links. The unknown finding that asks for those stands for it.
 func HingesOnLinks(net *model.Network, at Site) bool {
-	return (at.Why == forward.Hairpin || at.Why == forward.WrongHost) && len(at.Node.Wires) == 0 && trace.LacksLinks(net)
+	return (at.Why == step.Hairpin || at.Why == step.WrongHost) && len(at.Node.Wires) == 0 && trace.LacksLinks(net)
 }

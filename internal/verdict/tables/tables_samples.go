@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
@@ -41,7 +43,7 @@ const (
 
 // A sampleChecker blames a switch only for a sample that no state near its time accounts for.
 type sampleChecker struct {
-	facts    *forward.Facts
+	facts    *facts.Facts
 	recent   []recentStep // oldest first
 	suspects []suspect    // oldest first
 	found    []Misforwarding
@@ -60,7 +62,7 @@ type suspect struct {
 }
 
 func newSampleChecker(net *model.Network) *sampleChecker {
-	return &sampleChecker{facts: forward.NewFacts(net), places: map[string]int{}}
+	return &sampleChecker{facts: facts.New(net), places: map[string]int{}}
 }
 
 // changed takes a step that has been made.
@@ -164,11 +166,11 @@ func (s *sampleChecker) expect(p *trace.Probe) (e expectation, known bool) {
 	if node.Status.Absent || node.WhyUnknown() != "" {
 		return e, false
 	}
-	engine := forward.NewEngine(s.facts)
+	engine := engine.New(s.facts)
 	e = expectation{ports: []string{}, rules: []network.Rule{}, exact: true}
 	for _, path := range p.Follow(engine) {
 		// Open vSwitch samples once for all the bridges that patch ports join.
-		if out := node.Ports[path.Hops[0].Out]; out != nil && out.Interface.Type == "patch" || len(path.Hops) == 1 && path.Outcome() == forward.Unknown {
+		if out := node.Ports[path.Hops[0].Out]; out != nil && out.Interface.Type == "patch" || len(path.Hops) == 1 && path.Outcome() == step.Unknown {
 			return e, false
 		}
 		hop := trace.DescribeHop(path.Hops[0])
@@ -183,7 +185,7 @@ func (s *sampleChecker) expect(p *trace.Probe) (e expectation, known bool) {
 		e.exact = e.exact && len(hop.Remarks) == 0
 	}
 	for assumption := range engine.Assumed {
-		if assumption.Node == node && assumption.What == forward.ConnectionState {
+		if assumption.Node == node && assumption.What == step.ConnectionState {
 			return e, false // the sample does not tell its connection's state
 		}
 		e.exact = e.exact && assumption.Node != node

@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/network"
 )
 
 // faultNotes says which of the faults on a packet's paths have its flow in an impaired lane, and
 // which let it by.
-func faultNotes(faults []network.Fault, paths []forward.Path) (notes []string) {
+func faultNotes(faults []network.Fault, paths []engine.Path) (notes []string) {
 	for _, fault := range faults {
 		for _, path := range paths {
 			for i, hop := range path.Hops {
@@ -27,7 +27,7 @@ func faultNotes(faults []network.Fault, paths []forward.Path) (notes []string) {
 	return notes
 }
 
-func noteCrossing(notes []string, fault *network.Fault, hop forward.Hop, way network.Direction, port uint32, header *flow.Header) []string {
+func noteCrossing(notes []string, fault *network.Fault, hop engine.Hop, way network.Direction, port uint32, header *flow.Header) []string {
 	tuple, isIP := header.FiveTuple()
 	onPort := slices.ContainsFunc(fault.Interfaces, func(name string) bool {
 		number, ok := hop.Node.NamedPort(name)

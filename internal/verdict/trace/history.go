@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
@@ -42,11 +43,11 @@ func History(ctx context.Context, recording *playback.Recording, node string, pa
 		from = player.Moment().Time
 	}
 	port := p.At.Node.PortID(p.At.Port)
-	if p.At.Node = player.Network.Nodes[p.At.Node.Index]; p.At.Node.Router != nil && p.At.Port != forward.OwnPackets {
+	if p.At.Node = player.Network.Nodes[p.At.Node.Index]; p.At.Node.Router != nil && p.At.Port != facts.OwnPackets {
 		p.At.Port = p.At.Node.Router.PortNumber(port)
 	}
 
-	engine := forward.NewEngine(forward.NewFacts(player.Network))
+	engine := engine.New(facts.New(player.Network))
 	periods := []Period{{From: from, Paths: p.Trace(engine, player.Faults())}}
 	paths := p.Follow(engine)
 	faults := faultNotes(player.Faults(), paths)
@@ -72,8 +73,8 @@ func History(ctx context.Context, recording *playback.Recording, node string, pa
 	return periods, nil
 }
 
-func SameWay(a, b forward.Path) bool {
-	return a.Outcome() == b.Outcome() && *a.Packet == *b.Packet && slices.EqualFunc(a.Hops, b.Hops, func(a, b forward.Hop) bool {
+func SameWay(a, b engine.Path) bool {
+	return a.Outcome() == b.Outcome() && *a.Packet == *b.Packet && slices.EqualFunc(a.Hops, b.Hops, func(a, b engine.Hop) bool {
 		return a.Node == b.Node && a.In == b.In && a.Out == b.Out
 	})
 }

@@ -5,14 +5,15 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 )
 
 // AssumptionNotes gives each assumption once, with the nodes that it was made at.
-func AssumptionNotes(assumed map[forward.Assumption]bool) []string {
-	nodes, details := map[forward.Assumed][]*model.Node{}, map[forward.Assumed][]string{}
+func AssumptionNotes(assumed map[step.Assumption]bool) []string {
+	nodes, details := map[step.Assumed][]*model.Node{}, map[step.Assumed][]string{}
 	for a := range assumed {
 		nodes[a.What] = append(nodes[a.What], a.Node)
 		if a.Detail != "" {
@@ -47,7 +48,7 @@ func Unlinked(net *model.Network) []*model.Node {
 	if len(nodes) < 2 {
 		return nil
 	}
-	return slices.DeleteFunc(nodes, func(node *model.Node) bool { return len(node.Wires) > 0 || forward.TunnelsWithin(net, node) })
+	return slices.DeleteFunc(nodes, func(node *model.Node) bool { return len(node.Wires) > 0 || facts.TunnelsWithin(net, node) })
 }
 
 // LacksLinks reports whether a verdict would be hollow for want of the topology. The dumps of one

@@ -4,7 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 )
@@ -12,7 +13,7 @@ import (
 // A Use is a rule at the node that holds it.
 type Use struct {
 	Node *model.Node
-	forward.Use
+	step.Use
 }
 
 func NodeRules(uses []Use) []verdict.NodeRule {
@@ -25,7 +26,7 @@ func NodeRules(uses []Use) []verdict.NodeRule {
 }
 
 // LastUse returns the last rule that a packet met in a hop, if any.
-func LastUse(hop forward.Hop) []Use {
+func LastUse(hop engine.Hop) []Use {
 	for _, u := range slices.Backward(hop.Uses()) {
 		if u.Rule != nil || u.Route != nil {
 			return []Use{{hop.Node, u}}
@@ -35,7 +36,7 @@ func LastUse(hop forward.Hop) []Use {
 }
 
 // CycleOf returns the hops that a looping path goes round.
-func CycleOf(path *forward.Path) []forward.Hop {
+func CycleOf(path *engine.Path) []engine.Hop {
 	first := len(path.Hops) - 1
 	for path.Hops[first].Node != path.Again.Node || path.Hops[first].In != path.Again.Port {
 		first--
@@ -43,7 +44,7 @@ func CycleOf(path *forward.Path) []forward.Hop {
 	return path.Hops[first:]
 }
 
-func DescribeWay(hops []forward.Hop) string {
+func DescribeWay(hops []engine.Hop) string {
 	names := make([]string, len(hops))
 	for i, hop := range hops {
 		names[i] = hop.Node.Name

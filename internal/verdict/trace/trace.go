@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	"github.com/med/med/internal/codec/ofctl"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
@@ -72,7 +74,7 @@ func Packet(state *playback.State, node string, packet network.Packet) (Paths, e
 	if err != nil {
 		return Paths{}, err
 	}
-	return p.Trace(forward.NewEngine(forward.NewFacts(net)), state.Faults()), nil
+	return p.Trace(engine.New(facts.New(net)), state.Faults()), nil
 }
 
 // A Probe is a packet at the port where it comes in.
@@ -97,8 +99,8 @@ func ParseProbe(net *model.Network, name string, text network.Packet) (Probe, er
 		return Probe{}, errors.New("a packet comes in untracked: give the connection tracker's answer as ct_next or --ct-state, not as ct_state")
 	}
 	switch {
-	case node.Router != nil && (packet.InPort == "" || packet.InPort == flow.PortID(forward.OwnPackets)):
-		p.At.Port = forward.OwnPackets
+	case node.Router != nil && (packet.InPort == "" || packet.InPort == flow.PortID(facts.OwnPackets)):
+		p.At.Port = facts.OwnPackets
 	case packet.InPort == "":
 		p.At.Port = flow.PortAny
 	default:
@@ -112,17 +114,17 @@ func ParseProbe(net *model.Network, name string, text network.Packet) (Probe, er
 // Text returns the probe's packet as parseProbe reads it.
 func (p *Probe) Text() network.Packet {
 	port := p.At.Node.PortID(p.At.Port)
-	if p.At.Port == flow.PortAny || p.At.Node.Router != nil && p.At.Port == forward.OwnPackets {
+	if p.At.Port == flow.PortAny || p.At.Node.Router != nil && p.At.Port == facts.OwnPackets {
 		port = ""
 	}
 	return network.Packet(ofctl.FormatPacket(&p.Header, port))
 }
 
-func (p *Probe) Follow(engine *forward.Engine) []forward.Path {
+func (p *Probe) Follow(engine *engine.Engine) []engine.Path {
 	return engine.Trace(p.At, &p.Header, p.Actions)
 }
 
-func (p *Probe) Trace(engine *forward.Engine, faults []network.Fault) Paths {
+func (p *Probe) Trace(engine *engine.Engine, faults []network.Fault) Paths {
 	clear(engine.Assumed)
 	paths := p.Follow(engine)
 	result := Paths{Paths: make([]Path, len(paths))}
@@ -146,7 +148,7 @@ func (p *Probe) Trace(engine *forward.Engine, faults []network.Fault) Paths {
 	return result
 }
 
-func DescribePath(path *forward.Path) Path {
+func DescribePath(path *engine.Path) Path {
 	ended := *path.Packet
 	clear(ended[flow.PipelineWord:])
 	described := Path{
@@ -161,7 +163,7 @@ func DescribePath(path *forward.Path) Path {
 	return described
 }
 
-func DescribeHop(hop forward.Hop) Hop {
+func DescribeHop(hop engine.Hop) Hop {
 	described := Hop{Node: hop.Node.Name, InPort: hop.Node.PortID(hop.In), Rules: []network.Rule{}}
 	if hop.Out != flow.PortAny {
 		described.OutPort = new(hop.Node.PortID(hop.Out))
@@ -180,7 +182,7 @@ func DescribeHop(hop forward.Hop) Hop {
 	return described
 }
 
-func RuleOf(use forward.Use) (network.Rule, bool) {
+func RuleOf(use step.Use) (network.Rule, bool) {
 	switch {
 	case use.Rule != nil:
 		return use.Rule.Describe(), true

@@ -6,7 +6,8 @@ import (
 	"fmt"
 
 	"github.com/med/med/internal/codec/openflow"
-	"github.com/med/med/internal/engine/forward"
+	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/frame"
 	"github.com/med/med/internal/state/model"
@@ -32,7 +33,7 @@ func Event(ctx context.Context, recording *playback.Recording, id uint64) (verdi
 	if err != nil {
 		return verdict.Witness{}, Paths{}, fmt.Errorf("event %d (%s): %w", id, playback.KindOf(&event), err)
 	}
-	return verdict.Witness{Node: p.At.Node.Name, Packet: p.Text(), At: fmt.Sprint("@", id)}, p.Trace(forward.NewEngine(forward.NewFacts(player.Network)), player.Faults()), nil
+	return verdict.Witness{Node: p.At.Node.Name, Packet: p.Text(), At: fmt.Sprint("@", id)}, p.Trace(engine.New(facts.New(player.Network)), player.Faults()), nil
 }
 
 // ProbeOf returns the packet that an event carries.
@@ -56,7 +57,7 @@ func ProbeOf(net *model.Network, event *store.Event) (p Probe, err error) {
 	var metadata flow.Match
 	switch b := body.(type) {
 	case payload.Sample:
-		if data, p.At.Port = b.Frame, forward.OwnPackets; b.InPort != "" {
+		if data, p.At.Port = b.Frame, facts.OwnPackets; b.InPort != "" {
 			p.At.Port, err = p.At.Node.Port(b.InPort)
 		}
 	case *openflow.PacketIn:

@@ -1,0 +1,85 @@
+package facts
+
+import "github.com/med/med/internal/state/model"
+
+// An Entry is a port where packets enter the network, or a router's OwnPackets.
+type Entry = model.End
+
+// AppendEntries appends a node's entries: its live ports that lead to no other node.
+func (f *Facts) AppendEntries(entries []Entry, node *model.Node) []Entry {
+	if node.Status.Absent {
+		return entries
+	}
+	if router := node.Router; router != nil {
+		for i, name := range router.PortNames {
+			if takesPackets(node, name, f.Of(node).Layered) {
+				entries = append(entries, Entry{Node: node, Port: uint32(i + 1)})
+			}
+		}
+		return append(entries, Entry{Node: node, Port: OwnPackets})
+	}
+	for _, number := range f.Of(node).Ports {
+		if PortLive(node, number) && node.Wires[number] == nil && !f.endsInSource(node, node.Ports[number]) {
+			entries = append(entries, Entry{Node: node, Port: number})
+		}
+	}
+	return entries
+}
+
+// endsInSource reports whether a port is a tunnel to one machine that the network includes.
+func (f *Facts) endsInSource(node *model.Node, port *model.Port) bool {
+	if !IsTunnel(port) {
+		return false
+	}
+	remote, fixed := RemoteOf(port)
+	return fixed && len(Owners(f.Network, node, remote)) > 0
+}
+
+// Entries returns every entry of the network.
+func (f *Facts) Entries() (entries []Entry) {
+	for _, node := range f.Network.Nodes {
+		entries = f.AppendEntries(entries, node)
+	}
+	return entries
+}
+
+// AppendInputs appends every port that packets may come into a node by, linked or not.
+func (f *Facts) AppendInputs(inputs []Entry, node *model.Node) []Entry {
+	if node.Router != nil {
+		inputs = f.AppendEntries(inputs, node)
+	}
+	for _, number := range f.Of(node).Ports {
+		if node.Wires[number] != nil || node.Switch != nil && PortLive(node, number) {
+			inputs = append(inputs, Entry{Node: node, Port: number})
+		}
+	}
+	return inputs
+}
+
+// HostsAt returns the hosts at a port.
+func (f *Facts) HostsAt(at model.End) []*model.Host { return f.HostIndex.At[at] }
+
+// TunnelsWithin reports whether a node has a tunnel that can end at another node of its network.
+func TunnelsWithin(net *model.Network, node *model.Node) bool {
+	for _, port := range node.Ports {
+		if !IsTunnel(port) {
+			continue
+		}
+		if remote, fixed := RemoteOf(port); !fixed || len(Owners(net, node, remote)) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// ResolvesMACs reports whether the neighbour entries of a router's interface can steer packets.
+func ResolvesMACs(node *model.Node, name string) bool {
+	link := node.Router.Links[name]
+	return Switched(node, node.Router.PortNumbers[name]) || link != nil && (link.Kind == "bridge" || link.Kind == "bond" || link.Kind == "vlan")
+}
+
+// WatchesPorts reports whether a switch may choose its outputs by which ports are live.
+func (f *Facts) WatchesPorts(node *model.Node) bool { return f.Of(node).watches }
+
+// Resubmits reports whether a packet may be looked up in one of a switch's tables twice.
+func (f *Facts) Resubmits(node *model.Node) bool { return f.Of(node).resubmits }

@@ -1,0 +1,85 @@
+package step
+
+import (
+	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/pool"
+	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/state/model"
+)
+
+// Abort fails the translation of t's packets.
+func (r *Run) Abort(t *Thread, limit string) {
+	if r.At.Resume.SameTranslation {
+		pool.Put(&r.Recursive, r.At.Node, true)
+	}
+	if t.Set = r.Sets.Minus(t.Set, r.Aborted); t.Set != bdd.Empty {
+		r.Aborted = r.Sets.Or(r.Aborted, t.Set)
+		r.Finish(t, End{Why: Exhausted, Name: limit})
+	}
+}
+
+// GiveUp ends t's packets at something that the model cannot follow.
+func (r *Run) GiveUp(t *Thread, end End) {
+	r.MarkSent(t)
+	r.Finish(t, end)
+	t.Skips = SkipCopy
+	r.Keep(t)
+}
+
+// JoinExits merges those of a step's many exits that differ only in their packets.
+func (r *Run) JoinExits() []*Exit {
+	if len(r.Exits) <= 16 && len(r.Ties) == 0 {
+		return r.Exits
+	}
+	seen := make(map[Exit]*Exit, len(r.Exits))
+	kept := r.Exits[:0]
+	for _, x := range r.Exits {
+		key := Exit{End: x.End, Out: x.Out, Steering: x.Steering, Next: x.Next, Binds: x.Binds, by: x.by, NotFrom: x.NotFrom}
+		if twin := seen[key]; twin != nil {
+			twin.When, twin.May, twin.Alone = r.Sets.Or(twin.When, x.When), r.Sets.Or(twin.May, x.May), r.Sets.Or(twin.Alone, x.Alone)
+		} else {
+			seen[key], kept = x, append(kept, x)
+		}
+	}
+	return kept
+}
+
+func (r *Run) CrossAll(t *Thread, out uint32, peers []model.End) {
+	for _, peer := range peers {
+		r.Cross(t, out, peer)
+	}
+}
+
+func (r *Run) MarkFlooded(first int) {
+	for _, x := range r.Exits[first:] {
+		x.Steering = ByFlood
+	}
+}
+
+// Cross sends t's packets over a link. The packet's mark survives only a patch port.
+func (r *Run) Cross(t *Thread, out uint32, peer model.End) {
+	next, keep := Place{Node: peer.Node, Port: peer.Port}, KeepFrame
+	if facts.IsPatch(r.At.Node.Ports[out]) {
+		// The translation goes on there, one level deeper. Sets would need a vertex for each depth.
+		if keep = keepMark; r.Concrete {
+			next.Resume.Depth = r.Depth + 1
+		}
+	}
+	next.Packet = r.Leaving(t, keep)
+	r.AddExit(t, Exit{Out: out, Next: next})
+}
+
+// Deliver sends t's packets out of an edge port.
+func (r *Run) Deliver(t *Thread, out uint32) {
+	at, astray := model.End{Node: r.At.Node, Port: out}, bdd.Empty
+	if len(r.HostIndex.At[at]) > 0 {
+		astray = r.forHostsElsewhere(t.Packet, at, t.By)
+	}
+	wrong, right := r.Split(t, astray)
+	if right != nil {
+		r.Finish(right, End{Why: EdgePort, Number: out}).Out = out
+	}
+	if wrong != nil {
+		r.Finish(wrong, End{Why: WrongHost, Number: out}).Out = out
+	}
+}

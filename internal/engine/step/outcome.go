@@ -1,0 +1,171 @@
+package step
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/med/med/internal/state/model"
+)
+
+// An Outcome is how a path ends.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Onward Outcome = iota // the path goes on
+	Delivered
+	Dropped
+	Blackhole
+	Loop
+	Controller
+	Unknown
+)
+
+func (o Outcome) String() string {
+	return [...]string{"onward", "delivered", "dropped", "blackhole", "loop", "controller", "unknown"}[o]
+}
+
+// A Why is one of the ways for a path to end.
+type Why uint8
+
+// The ways to end.
+const (
+	GoesOn Why = iota
+	EdgePort
+	LocalPort
+	OwnAddress
+	TunnelEdge
+	WrongHost
+	DropRule
+	DefaultDrop
+	DropRoute
+	NotForwarded
+	TableMiss
+	DeadPort
+	DeadIngress
+	MissingPort
+	Hairpin
+	NoBucket
+	MissingGroup
+	NoRoute
+	NoNeighbour
+	NoTunnel
+	NoRemote
+	Expired
+	Exhausted
+	CameBack
+	SentToController
+	MissToController
+	NotModelled
+	NotDumped
+	NotSeen
+	TooComplex
+)
+
+// In a reason, {port} and {number} stand for End.Number, and {name} for End.Name.
+var endings = [...]struct {
+	outcome Outcome
+	reason  string
+}{
+	EdgePort:         {Delivered, "left by edge port {port}"},
+	LocalPort:        {Delivered, "left by the LOCAL port"},
+	OwnAddress:       {Delivered, "reached the router's own address"},
+	TunnelEdge:       {Delivered, "stopped at tunnel port {port}: {name} is not a machine of this source"},
+	WrongHost:        {Delivered, "left by edge port {port}, where the host that it is for is not"},
+	DropRule:         {Dropped, "dropped by a rule in table {number}"},
+	DefaultDrop:      {Dropped, "dropped by the priority-0 rule of table {number}"},
+	DropRoute:        {Dropped, "dropped by {name}"},
+	NotForwarded:     {Dropped, "not forwarded: {name}"},
+	TableMiss:        {Blackhole, "no rule matches in table {number}"},
+	DeadPort:         {Blackhole, "output port {port} is down"},
+	DeadIngress:      {Blackhole, "input port {port} is down"},
+	MissingPort:      {Blackhole, "output port {port} does not exist"},
+	Hairpin:          {Blackhole, "output to the input port {port}"},
+	NoBucket:         {Blackhole, "{name} has no live member"},
+	MissingGroup:     {Blackhole, "group {number} does not exist"},
+	NoRoute:          {Blackhole, "no route"},
+	NoNeighbour:      {Blackhole, "no neighbour on {port} has the next hop {name}"},
+	NoTunnel:         {Blackhole, "no tunnel port at {name} takes what port {port} sends"},
+	NoRemote:         {Blackhole, "tunnel port {port} was given no other machine in tun_dst"},
+	Expired:          {Blackhole, "the TTL expired"},
+	Exhausted:        {Blackhole, "over Open vSwitch's limit of {name}"},
+	CameBack:         {Loop, "came back to {name} with the same header"},
+	SentToController: {Controller, "sent to the controller"},
+	MissToController: {Controller, "no rule matches in table {number}, which asks the controller"},
+	NotModelled:      {Unknown, "the model cannot follow {name}"},
+	NotDumped:        {Unknown, "{name}"},
+	NotSeen:          {Unknown, "the node is not in the source at this time"},
+	TooComplex:       {Unknown, "over MED's limit of {name}"},
+}
+
+// An End is how and why a path ends at a node. The zero End is a path that goes on.
+type End struct {
+	Why Why
+	// Excused marks a loss that says nothing of the network's health, such as that of a packet
+	// whose destination lies behind the edge port that it came in by.
+	Excused bool
+	Number  uint32 // a port, table or group
+	Name    string
+}
+
+// Outcome returns the kind of ending.
+func (e End) Outcome() Outcome { return endings[e.Why].outcome }
+
+// Arrives reports whether the packet got where it was meant to.
+func (e End) Arrives() bool { return e.Outcome() == Delivered && e.Why != WrongHost }
+
+// Lost reports whether this copy of the packet is lost.
+func (e End) Lost() bool { return !e.Excused && (e.Outcome() == Blackhole || e.Why == WrongHost) }
+
+// Reason says in words why the path ends at node.
+func (e End) Reason(node *model.Node) string {
+	reason := endings[e.Why].reason
+	reason = strings.Replace(reason, "{port}", node.PortID(e.Number), 1)
+	reason = strings.Replace(reason, "{number}", strconv.FormatUint(uint64(e.Number), 10), 1)
+	return strings.Replace(reason, "{name}", e.Name, 1)
+}
+
+// Assumed is something that the model takes for granted in place of answering Unknown.
+type Assumed uint8
+
+// What may be assumed.
+const (
+	ConnectionState Assumed = iota
+	NoTranslation
+	TranslationRange
+	NothingLearnt
+	LearnIgnored
+	MeterPasses
+	RuleInDoubt
+	TunnelLeaves
+	NoFirewall
+	BridgeFloods
+	NeighbourUnknown
+	NextHopIsPeer
+	HashUnknown
+)
+
+// An Assumption is something assumed at a node.
+type Assumption struct {
+	What   Assumed
+	Node   *model.Node
+	Detail string
+}
+
+func (a Assumed) String() string {
+	return [...]string{
+		ConnectionState:  "every ct action gives the packet the same connection state",
+		NoTranslation:    "ct(nat) without an address is taken to translate nothing",
+		TranslationRange: "NAT to a range is taken to use its first address and port",
+		NothingLearnt:    "NORMAL is taken to have learnt nothing, so it floods within the VLAN",
+		LearnIgnored:     "learn actions are passed over; only the rules in the source count",
+		MeterPasses:      "meters are taken to pass every packet",
+		RuleInDoubt:      "a rule may be gone, which cannot be known, so both cases are followed",
+		TunnelLeaves:     "packets are followed no further than a tunnel to a machine that is not in the source",
+		NoFirewall:       "routers' firewall, NAT and reverse-path filters are not modelled",
+		BridgeFloods:     "a Linux bridge is taken to have learnt nothing",
+		NeighbourUnknown: "a next hop's MAC address is unknown and is taken to be 00:00:00:00:00:00",
+		NextHopIsPeer:    "a gateway that no dump shows an owner of is taken to be the link's peer",
+		HashUnknown:      "the hash that picks among paths is not known, so each is a possible choice",
+	}[a]
+}
