@@ -53,7 +53,7 @@ updates whose match may hold such a packet. "med info" lists the kinds that a so
 		if filter.Since, filter.Until, err = times.span(source); err != nil {
 			return err
 		}
-		entries, err := source.Log(cmd.Context(), filter)
+		entries, err := ops.Log(cmd.Context(), source.Recording, filter)
 		if err != nil {
 			return err
 		}

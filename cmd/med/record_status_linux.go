@@ -15,7 +15,7 @@ import (
 
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/source/watch"
-	"github.com/med/med/internal/sys/listen"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // A recordStatus shows how a recording stands, on standard error. A terminal has one line that is
@@ -79,7 +79,7 @@ func (s *recordStatus) warn(message string) {
 
 // serveMetrics serves the status to Prometheus until stop is called.
 func (s *recordStatus) serveMetrics(address string) (stop func(), err error) {
-	listener, err := net.Listen("tcp", listen.Loopback(address))
+	listener, err := net.Listen("tcp", sockets.Loopback(address))
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/med/med/internal/app/ops"
 	"github.com/med/med/internal/app/web"
-	"github.com/med/med/internal/sys/listen"
+	"github.com/med/med/internal/sys/sockets"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/policy"
 )
@@ -103,16 +103,16 @@ func (f *uiFlags) run(cmd *cobra.Command, args []string) (err error) {
 // bind opens the listener. A host name in --listen is one that the page answers to.
 func (f *uiFlags) bind() (net.Listener, error) {
 	if f.listen != "" {
-		address := listen.Loopback(f.listen)
+		address := sockets.Loopback(f.listen)
 		if host, _, _ := net.SplitHostPort(address); net.ParseIP(host) == nil { // Listen reports a bad address
 			f.hosts = append(f.hosts, host)
 		}
 		return net.Listen("tcp", address)
 	}
-	if listener, err := net.Listen("tcp", listen.Loopback(usualUIPort)); err == nil {
+	if listener, err := net.Listen("tcp", sockets.Loopback(usualUIPort)); err == nil {
 		return listener, nil
 	}
-	return net.Listen("tcp", listen.Loopback("0"))
+	return net.Listen("tcp", sockets.Loopback("0"))
 }
 
 // writeHTMLReport writes the file of --html, if that was given. It never replaces the source.

@@ -9,10 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/codec/openflow"
-	"github.com/med/med/internal/codec/openflow/describe"
 	"github.com/med/med/internal/codec/textfile"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/frame"
@@ -49,19 +47,19 @@ type LogEntry struct {
 }
 
 // Log returns the events that pass a filter. An error within the sequence ends it.
-func (s *Source) Log(ctx context.Context, filter LogFilter) (iter.Seq2[LogEntry, error], error) {
-	passes, err := s.logTest(filter)
+func Log(ctx context.Context, r *playback.Recording, filter LogFilter) (iter.Seq2[LogEntry, error], error) {
+	passes, err := logTest(r, filter)
 	if err != nil {
 		return nil, err
 	}
 	after := max(filter.Since.Event, 1) - 1
-	if trace, ok := s.Source.(*store.Reader); ok && after == 0 && !filter.Since.Time.IsZero() {
+	if trace, ok := r.Source.(*store.Reader); ok && after == 0 && !filter.Since.Time.IsZero() {
 		if after, err = trace.Before(filter.Since.Time); err != nil {
 			return nil, err
 		}
 	}
 	return func(yield func(LogEntry, error) bool) {
-		for e, err := range s.Source.Events(after) {
+		for e, err := range r.Source.Events(after) {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				yield(LogEntry{}, err)
 				return
@@ -69,15 +67,15 @@ func (s *Source) Log(ctx context.Context, filter LogFilter) (iter.Seq2[LogEntry,
 			if !filter.Until.Includes(&e) {
 				return
 			}
-			if !e.Time.Before(filter.Since.Time) && passes(&e) && !yield(s.logEntry(&e), nil) {
+			if !e.Time.Before(filter.Since.Time) && passes(&e) && !yield(logEntry(r, &e), nil) {
 				return
 			}
 		}
 	}, nil
 }
 
-func (s *Source) logTest(filter LogFilter) (func(*store.Event) bool, error) {
-	nodes := s.Directory()
+func logTest(r *playback.Recording, filter LogFilter) (func(*store.Event) bool, error) {
+	nodes := r.Directory()
 	var names, kinds []string
 	for _, name := range filter.Nodes {
 		n, err := nodes.Node(name)
@@ -174,10 +172,11 @@ func (f *packetFilter) port(e *store.Event, id string) uint32 {
 	return flow.PortAny
 }
 
-func (s *Source) logEntry(e *store.Event) LogEntry {
+// logEntry puts an event of a recording into words.
+func logEntry(r *playback.Recording, e *store.Event) LogEntry {
 	entry := LogEntry{
-		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: DescribeEvent(e),
-		Refused: s.Refused(e.ID), Source: e.Source,
+		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: playback.Describe(e),
+		Refused: r.Refused(e.ID), Source: e.Source,
 	}
 	if playback.IsMessage(e) {
 		entry.XID, entry.Direction = new(openflow.XID(e.Data)), "to_switch"
@@ -186,83 +185,4 @@ func (s *Source) logEntry(e *store.Event) LogEntry {
 		}
 	}
 	return entry
-}
-
-// DescribeEvent says on one line what an event holds, without its kind. The text is foreign.
-func DescribeEvent(e *store.Event) string {
-	switch e.Kind {
-	case store.ToSwitch, store.FromSwitch:
-		return describe.Message(e.Data)
-	case store.Disconnect:
-		return string(e.Data)
-	case store.Connect:
-		return describePayload(e, func(c payload.Connect) []string {
-			return []string{
-				when(c.Switch != "", "from "+c.Switch), when(c.Controller != "", "to "+c.Controller), when(c.DatapathID != "", "dpid "+c.DatapathID),
-				when(c.MidStream, "seen mid-stream"), when(c.Observer, "MED's own"),
-			}
-		})
-	case store.Gap:
-		return describePayload(e, func(g payload.Gap) []string {
-			return []string{g.Reason, when(g.Bytes > 0, fmt.Sprint(g.Bytes, " bytes")), when(g.Harmless, "no update was lost")}
-		})
-	case store.SwitchDump:
-		return describePayload(e, func(d payload.SwitchDump) []string {
-			return []string{
-				counted("flows", d.Flows), counted("groups", d.Groups), counted("meters", d.Meters), counted("ports", d.Ports),
-				counted("interfaces", d.Interfaces), when(d.Gone, "the switch is gone"),
-			}
-		})
-	case store.RouterDump:
-		return describePayload(e, func(d routing.Dump) []string {
-			return []string{
-				counted("routes", d.Routes), counted("rules", d.Rules), counted("nexthops", d.Nexthops), counted("links", d.Links),
-				counted("addresses", d.Addresses), counted("neighbours", d.Neighbours),
-			}
-		})
-	case store.RouterUpdate:
-		return describePayload(e, func(updates []routing.Update) (lines []string) {
-			for _, u := range updates {
-				lines = append(lines, iproute.FormatUpdate(u))
-			}
-			return lines
-		})
-	case store.Wiring:
-		return describePayload(e, func(t network.Topology) []string {
-			return []string{counted("links", t.Links), counted("hosts", t.Hosts)}
-		})
-	case store.Sample:
-		return describePayload(e, describeSample)
-	case store.Fault:
-		return describePayload(e, func(f network.Fault) []string { return []string{strings.TrimPrefix(f.News(), "fault ")} })
-	}
-	return fmt.Sprintf("%d bytes of kind %d, from a newer release", len(e.Data), e.Kind)
-}
-
-func describeSample(s payload.Sample) []string {
-	packet := "in_port=" + s.InPort
-	if h, err := frame.Parse(s.Frame); err == nil {
-		packet = ofctl.FormatPacket(&h, s.InPort)
-	}
-	return []string{packet, when(len(s.OutPorts) > 0, "out "+strings.Join(s.OutPorts, ",")), fmt.Sprint(s.Length, " bytes"), fmt.Sprint("1 in ", s.Rate)}
-}
-
-// describePayload joins those phrases about an event's JSON that are not empty.
-func describePayload[T any](e *store.Event, phrases func(T) []string) string {
-	value, err := playback.Payload[T](e)
-	if err != nil {
-		return err.Error()
-	}
-	return strings.Join(slices.DeleteFunc(phrases(value), func(phrase string) bool { return phrase == "" }), "; ")
-}
-
-func when(condition bool, phrase string) string {
-	if condition {
-		return phrase
-	}
-	return ""
-}
-
-func counted[T any](noun string, list []T) string {
-	return when(list != nil, fmt.Sprint(noun, ": ", len(list)))
 }

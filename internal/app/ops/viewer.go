@@ -124,7 +124,7 @@ func (v *Viewer) Place() (Place, error) {
 		return place, nil
 	}
 	e, err := v.Event(v.event)
-	if place.Event = new(v.logEntry(&e)); len(e.Data) > math.MaxUint16 {
+	if place.Event = new(logEntry(v.Recording, &e)); len(e.Data) > math.MaxUint16 {
 		v.largeEvents[v.event] = place.Event
 	}
 	return place, err
@@ -190,4 +190,11 @@ func commonFamily(sources, targets []network.Host) (source, target network.Host)
 // onLink reports whether a host may send straight to another, for all that is known of its subnet.
 func onLink(source, target netip.Prefix) bool {
 	return !source.IsValid() || !target.IsValid() || source.IsSingleIP() || source.Contains(target.Addr())
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
 }

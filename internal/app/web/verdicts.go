@@ -181,7 +181,7 @@ func barriersOf(ctx context.Context, source *ops.Source, f verdict.Finding) ([]o
 	for _, message := range f.Concurrent {
 		filter.Nodes = append(filter.Nodes, message.Node)
 	}
-	entries, err := source.Log(ctx, filter)
+	entries, err := ops.Log(ctx, source.Recording, filter)
 	if err != nil {
 		return nil, err
 	}

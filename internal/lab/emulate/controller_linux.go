@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 const (
@@ -45,7 +45,7 @@ func controllerAddress(text string) (string, error) {
 // relayController passes the bridges' connections on to a controller, once they are loaded. They could
 // not reach it themselves: their namespace has no way out.
 func (l *Lab) relayController(address string, loaded <-chan struct{}) error {
-	listener, err := unixsock.Listen(filepath.Join(l.entry.Dir, controllerSocket))
+	listener, err := sockets.ListenUnix(filepath.Join(l.entry.Dir, controllerSocket))
 	if err != nil {
 		return err
 	}

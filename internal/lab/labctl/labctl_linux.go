@@ -16,7 +16,7 @@ import (
 
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/internal/sys/rundir"
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 	"github.com/med/med/network"
 )
 
@@ -53,7 +53,7 @@ type Reply struct {
 
 // Serve answers requests to the lab of a folder, until the listener is closed.
 func Serve(dir string, answer func(Request) (Reply, error)) (net.Listener, error) {
-	listener, err := unixsock.Listen(filepath.Join(dir, socketFile))
+	listener, err := sockets.ListenUnix(filepath.Join(dir, socketFile))
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func Ask(ctx context.Context, request Request) (reply Reply, err error) {
 	if !Inside() {
 		return reply, errors.New(`this works only inside a lab; start one with "med emulate SOURCE"`)
 	}
-	conn, err := unixsock.Dial(filepath.Join(os.Getenv(Variable), socketFile))
+	conn, err := sockets.DialUnix(filepath.Join(os.Getenv(Variable), socketFile))
 	if err == nil {
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { conn.Close() })()

@@ -13,7 +13,7 @@ import (
 
 	"github.com/med/med/internal/source/live"
 	"github.com/med/med/internal/store/payload"
-	"github.com/med/med/internal/sys/listen"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // Numbers of sFlow version 5.
@@ -34,11 +34,11 @@ type Collector struct {
 }
 
 // Name says where the collector listens.
-func (c *Collector) Name() string { return "sflow " + listen.Loopback(c.Address) }
+func (c *Collector) Name() string { return "sflow " + sockets.Loopback(c.Address) }
 
 // Run collects until ctx ends.
 func (c *Collector) Run(ctx context.Context, sink live.Sink) error {
-	listener, err := new(net.ListenConfig).ListenPacket(ctx, "udp", listen.Loopback(c.Address))
+	listener, err := new(net.ListenConfig).ListenPacket(ctx, "udp", sockets.Loopback(c.Address))
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/med/med/internal/source/switches"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
-	"github.com/med/med/internal/sys/listen"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // Record records into the trace at path until ctx ends, which is no error. A trace that exists is
@@ -55,7 +55,7 @@ func (r *Recording) recordInto(ctx context.Context, trace *store.Writer, sources
 	}
 	for _, p := range r.Proxies {
 		sources = append(sources, &proxy.Source{
-			Listen: listen.Loopback(p.Listen), Controller: listen.Loopback(p.Controller),
+			Listen: sockets.Loopback(p.Listen), Controller: sockets.Loopback(p.Controller),
 			ListenTLS: p.ListenTLS, ControllerTLS: p.ControllerTLS, Discover: p.Discover,
 			Locate: r.Sample > 0 || r.SFlow != "", Roster: roster,
 		})

@@ -11,33 +11,6 @@ import (
 	"github.com/med/med/internal/store/payload"
 )
 
-var kindNames = [...]string{
-	store.Connect: "connect", store.Disconnect: "disconnect", store.Gap: "gap",
-	store.SwitchDump: "switch_dump", store.RouterDump: "router_dump", store.RouterUpdate: "router_update",
-	store.Wiring: "wiring", store.Sample: "sample", store.Fault: "fault",
-}
-
-// KindOf names an event's kind: for an OpenFlow message its type, such as "flow_mod". A message
-// that is added to a bundle has the kind of the message within.
-func KindOf(e *store.Event) string {
-	if IsMessage(e) {
-		return innerType(e.Data).String()
-	}
-	if int(e.Kind) < len(kindNames) && kindNames[e.Kind] != "" {
-		return kindNames[e.Kind]
-	}
-	return openflow.TypeUnknown.String()
-}
-
-// Kinds returns every name that KindOf gives.
-func Kinds() []string {
-	var names []string
-	for t := range openflow.TypeCount {
-		names = append(names, t.String())
-	}
-	return append(names, kindNames[store.Connect:]...)
-}
-
 // IsMessage reports whether an event's Data is an OpenFlow message.
 func IsMessage(e *store.Event) bool { return e.Kind == store.ToSwitch || e.Kind == store.FromSwitch }
 
@@ -70,13 +43,6 @@ func originOf(e *store.Event) model.Origin {
 	}
 	return origin
 }
-
-// ofSwitch reports whether only a switch has events of a kind, and ofRouter the same of a router.
-func ofSwitch(kind store.Kind) bool {
-	return kind >= store.ToSwitch && kind <= store.Disconnect || kind == store.SwitchDump
-}
-
-func ofRouter(kind store.Kind) bool { return kind == store.RouterDump || kind == store.RouterUpdate }
 
 // atHandshake reports whether a switch that is first seen at this event is seen from its start.
 func atHandshake(e *store.Event) bool {

@@ -17,8 +17,8 @@ import (
 	"github.com/med/med/internal/store/payload"
 )
 
-// describe spells out a player's state, with or without the events that it came from.
-func describe(p *Player, origins bool) string {
+// contentsOf spells out a player's state, with or without the events that it came from.
+func contentsOf(p *Player, origins bool) string {
 	var out strings.Builder
 	for _, n := range p.Network.Nodes {
 		fmt.Fprintln(&out, n.Name, n.WhyUnknown() != "", len(n.Wires), len(n.Ports))
@@ -106,7 +106,7 @@ func TestSeekByCheckpointEqualsPlaying(t *testing.T) {
 				if e.ID%19 != 0 && e.ID != plain.Last {
 					continue
 				}
-				if got, want := describe(must(indexed.Seek(t.Context(), at)), true), describe(must(plain.Seek(t.Context(), at)), true); got != want {
+				if got, want := contentsOf(must(indexed.Seek(t.Context(), at)), true), contentsOf(must(plain.Seek(t.Context(), at)), true); got != want {
 					t.Fatalf("seed %d, at %v: got\n%s\nwant\n%s", seed, at, got, want)
 				}
 			}
@@ -126,7 +126,7 @@ func TestCutTraceGoesOnAsTheWholeDoes(t *testing.T) {
 			continue // the cut parts an error from its message
 		}
 		at := Moment{Time: s.events[id+15].Time}
-		if got, want := describe(must(cut.open(t).Seek(t.Context(), at)), false), describe(must(whole.Seek(t.Context(), at)), false); got != want {
+		if got, want := contentsOf(must(cut.open(t).Seek(t.Context(), at)), false), contentsOf(must(whole.Seek(t.Context(), at)), false); got != want {
 			t.Fatalf("cut at %d: got\n%s\nwant\n%s", id, got, want)
 		}
 	}

@@ -85,7 +85,7 @@ type wiring struct {
 	growing bool
 }
 
-func (s *survey) declared(e *store.Event) error {
+func (s *survey) declared(_ *nodeFacts, e *store.Event) error {
 	t, err := Payload[network.Topology](e)
 	for _, link := range t.Links {
 		sight(s.Links, sightedLink{Ends: link}, sightingAt(e))

@@ -124,33 +124,30 @@ func (p *Player) play(e *store.Event, yield func() bool) (going bool, err error)
 		}
 		p.step = Step{}
 	}
+	kind := kindOf(e.Kind)
 	i := p.survey.index(e.Node)
 	if i >= len(p.Network.Nodes) {
 		p.addNodes()
 	}
 	var n *model.Node
-	if i >= 0 && p.survey.Nodes[i].takes(e.Kind) {
+	if i >= 0 && p.survey.Nodes[i].takes(kind.owner) {
 		n = p.Network.Nodes[i]
 	}
 	if !p.gathering {
 		p.step.Node = n
-	} else if n != p.step.Node && e.Kind != store.Wiring {
+	} else if n != p.step.Node && kind.owner != ofNetwork {
 		p.step.Node = nil
 	}
 	p.Event, p.at = e.ID, Moment{e.Time.UTC(), e.ID}
 	p.step.Moment, p.step.Event, p.step.Origin = p.at, *e, originOf(e)
-	if err := p.apply(n, e); err != nil {
+	if err := p.apply(kind, n, e); err != nil {
 		return false, err
 	}
 	if e.ID >= p.nextTurn {
 		p.rewire()
 	}
-	p.gathering = inSnapshot(e.Kind) || reportsChange(e)
+	p.gathering = kind.snapshot || reportsChange(e)
 	return p.gathering || yield(), nil
-}
-
-func inSnapshot(kind store.Kind) bool {
-	return kind == store.SwitchDump || kind == store.RouterDump || kind == store.Wiring
 }
 
 // reportsChange reports whether a switch tells, unasked, of what another connection changed. A
@@ -169,8 +166,8 @@ func (p *Player) joins(e *store.Event) bool {
 	if !p.gathering || !e.Time.Equal(last.Time) || e.Source != last.Source {
 		return false
 	}
-	if inSnapshot(last.Kind) {
-		return inSnapshot(e.Kind)
+	if kindOf(last.Kind).snapshot {
+		return kindOf(e.Kind).snapshot
 	}
 	return reportsChange(e) && e.Node == last.Node && e.Conn == last.Conn
 }
@@ -183,34 +180,14 @@ func (p *Player) endSnapshot(yield func() bool) bool {
 	return yield()
 }
 
-func (p *Player) apply(n *model.Node, e *store.Event) error {
-	switch {
-	case e.Kind == store.Gap:
-		return p.gap(n, e)
-	case e.Kind == store.Fault:
-		return p.fault(e)
-	case n == nil:
+func (p *Player) apply(kind eventKind, n *model.Node, e *store.Event) error {
+	if kind.play == nil || n == nil && kind.owner.isNode() {
 		return nil
-	case n.Status.Absent && e.Kind != store.Sample && e.Kind != store.Disconnect:
+	}
+	if kind.provesNode && n.Status.Absent {
 		p.arrive(n, e)
 	}
-	switch e.Kind {
-	case store.ToSwitch, store.FromSwitch:
-		p.message(n, e)
-	case store.Connect:
-		return p.connect(n, e)
-	case store.Disconnect:
-		p.disconnect(n, e)
-	case store.SwitchDump:
-		return p.switchDump(n, e)
-	case store.RouterDump:
-		return p.routerDump(n, e)
-	case store.RouterUpdate:
-		return p.routerUpdate(n, e)
-	case store.Sample:
-		return p.sample(n, e)
-	}
-	return nil
+	return kind.play(p, n, e)
 }
 
 // changed adds changes that have been made to the step, and starts the timers of their rules.

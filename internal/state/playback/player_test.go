@@ -236,7 +236,7 @@ func TestFollowingTakesBackALateRefusal(t *testing.T) {
 	if !must(r.Extend(t.Context())) || p.Advance(t.Context(), Moment{}) != nil {
 		t.Fatal("the player did not go on")
 	}
-	if got, want := describe(p, true), describe(must(s.open(t).Seek(t.Context(), Moment{})), true); got != want || p.Network.Size() != 1 {
+	if got, want := contentsOf(p, true), contentsOf(must(s.open(t).Seek(t.Context(), Moment{})), true); got != want || p.Network.Size() != 1 {
 		t.Errorf("following gave\n%s\nwant\n%s", got, want)
 	}
 }

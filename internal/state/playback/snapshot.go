@@ -116,7 +116,7 @@ type runningFault struct {
 	Since time.Time // of its last event
 }
 
-func (p *Player) fault(e *store.Event) error {
+func (p *Player) fault(_ *model.Node, e *store.Event) error {
 	f, err := Payload[network.Fault](e)
 	p.step.Cause = Faulted
 	if f.Node = cmp.Or(e.Node, f.Node); f.State == network.FaultEnded {

@@ -97,7 +97,8 @@ func (s *survey) resumeAfter() uint64 {
 
 // add takes the next event. One that was surveyed before only refills the unanswered messages.
 func (s *survey) add(e *store.Event) error {
-	f := s.node(e)
+	kind := kindOf(e.Kind)
+	f := s.node(e, kind.owner)
 	if e.ID <= s.Last {
 		if f != nil && e.Kind == store.ToSwitch {
 			s.sent(f, e)
@@ -116,42 +117,25 @@ func (s *survey) add(e *store.Event) error {
 	} else {
 		s.Counts[KindOf(e)]++
 	}
-	switch {
-	case e.Kind == store.Gap:
-		return s.gap(f, e)
-	case e.Kind == store.Wiring:
-		return s.declared(e)
-	case f == nil:
+	if kind.survey == nil || f == nil && kind.owner.isNode() {
 		return nil
 	}
-	return s.ofNode(f, e)
+	return kind.survey(s, f, e)
 }
 
-func (s *survey) ofNode(f *nodeFacts, e *store.Event) error {
-	switch e.Kind {
-	case store.ToSwitch:
-		s.sent(f, e)
-	case store.FromSwitch:
-		s.heard(f, e)
-	case store.Connect:
-		c, err := Payload[payload.Connect](e)
-		f.identify(c.Machine, c.DatapathID)
-		delete(f.channels, e.Conn)
-		return err
-	case store.Disconnect:
-		delete(f.channels, e.Conn)
-	case store.SwitchDump:
-		return s.switchDump(f, e)
-	case store.RouterDump:
-		return f.routerDump(e)
-	case store.RouterUpdate:
-		return f.routerUpdate(e)
-	case store.Sample:
-		sample, err := Payload[payload.Sample](e)
-		s.packet(f, sample.InPort, sample.Frame, e)
-		return err
-	}
-	return nil
+func (*survey) connect(f *nodeFacts, e *store.Event) error {
+	c, err := Payload[payload.Connect](e)
+	f.identify(c.Machine, c.DatapathID)
+	delete(f.channels, e.Conn)
+	return err
+}
+
+func (*survey) disconnect(f *nodeFacts, e *store.Event) { delete(f.channels, e.Conn) }
+
+func (s *survey) sample(f *nodeFacts, e *store.Event) error {
+	sample, err := Payload[payload.Sample](e)
+	s.packet(f, sample.InPort, sample.Frame, e)
+	return err
 }
 
 // index returns the place of an event's node, or -1.
@@ -163,32 +147,32 @@ func (s *survey) index(name string) int {
 }
 
 // node returns an event's node, which it adds if the event tells its kind. It is nil if there is none.
-func (s *survey) node(e *store.Event) *nodeFacts {
+func (s *survey) node(e *store.Event, owner owner) *nodeFacts {
 	i := s.lastFound
 	if i >= len(s.Nodes) || s.Nodes[i].Name != e.Node {
 		i = s.index(e.Node)
 	}
 	if i < 0 {
-		if e.Node == "" || !ofSwitch(e.Kind) && !ofRouter(e.Kind) {
+		if e.Node == "" || owner != ofSwitch && owner != ofRouter {
 			return nil
 		}
 		i = len(s.Nodes)
 		s.byName[e.Node] = i
-		s.Nodes = append(s.Nodes, &nodeFacts{Name: e.Node, Router: ofRouter(e.Kind), MidStream: !atHandshake(e)})
+		s.Nodes = append(s.Nodes, &nodeFacts{Name: e.Node, Router: owner == ofRouter, MidStream: !atHandshake(e)})
 	}
 	s.lastFound = i
-	if f := s.Nodes[i]; f.takes(e.Kind) {
+	if f := s.Nodes[i]; f.takes(owner) {
 		return f
 	}
 	s.note("%s names both a switch and a router; only the first to be seen counts", e.Node)
 	return nil
 }
 
-func (f *nodeFacts) takes(kind store.Kind) bool {
+func (f *nodeFacts) takes(o owner) bool {
 	if f.Router {
-		return !ofSwitch(kind)
+		return o != ofSwitch
 	}
-	return !ofRouter(kind)
+	return o != ofRouter
 }
 
 func (s *survey) note(format string, args ...any) { s.Notes = addNote(s.Notes, format, args...) }
@@ -318,7 +302,7 @@ func (s *survey) switchDump(f *nodeFacts, e *store.Event) error {
 	return err
 }
 
-func (f *nodeFacts) routerDump(e *store.Event) error {
+func (*survey) routerDump(f *nodeFacts, e *store.Event) error {
 	d, err := Payload[struct {
 		Machine   string         `json:"machine"`
 		Links     []routing.Link `json:"links"`
@@ -336,7 +320,7 @@ func (f *nodeFacts) routerDump(e *store.Event) error {
 	return err
 }
 
-func (f *nodeFacts) routerUpdate(e *store.Event) error {
+func (*survey) routerUpdate(f *nodeFacts, e *store.Event) error {
 	updates, err := Payload[[]struct {
 		Link *routing.Link `json:"link"`
 	}](e)

@@ -13,7 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // A Client talks to the Open vSwitch whose sockets are in Dir. It is safe for concurrent use.
@@ -82,7 +82,7 @@ func (c *Client) databaseSocket() (string, error) { return filepath.Join(c.Dir, 
 
 // Dial opens an OpenFlow connection to a bridge. Nothing has been sent on it, not even a hello.
 func (c *Client) Dial(bridge string) (*net.UnixConn, error) {
-	return unixsock.Dial(filepath.Join(c.Dir, bridge+".mgmt"))
+	return sockets.DialUnix(filepath.Join(c.Dir, bridge+".mgmt"))
 }
 
 func output(cmd *exec.Cmd) (string, error) {

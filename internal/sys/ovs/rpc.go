@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // An rpcConn speaks the JSON-RPC 1.0 of RFC 7047, which the daemons' control sockets use too. It
@@ -27,7 +27,7 @@ func (r *rpcConn) call(ctx context.Context, socket func() (string, error), metho
 		if err != nil {
 			return err
 		}
-		conn, err := unixsock.Dial(path)
+		conn, err := sockets.DialUnix(path)
 		if err != nil {
 			return err
 		}

@@ -5,14 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // Watch calls changed once it is watching some columns of each table, and then whenever one of
 // them changes, until ctx or the connection ends. It only reads, on a connection of its own.
 func (c *Client) Watch(ctx context.Context, columns map[string][]string, changed func()) error {
 	path, _ := c.databaseSocket()
-	conn, err := unixsock.Dial(path)
+	conn, err := sockets.DialUnix(path)
 	if err != nil {
 		return err
 	}

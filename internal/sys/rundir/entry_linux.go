@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // An Entry is a registration as others see it.
@@ -55,7 +55,7 @@ func List(kind string) ([]Entry, error) {
 
 // probe reports whether the owner lives, frozen or not, and sends it a message.
 func (e Entry) probe(message []byte) (pid int, alive bool) {
-	conn, err := unixsock.Dial(filepath.Join(e.Dir, socketFile))
+	conn, err := sockets.DialUnix(filepath.Join(e.Dir, socketFile))
 	if err != nil {
 		return 0, errors.Is(err, unix.EAGAIN) // a frozen owner's backlog is full
 	}

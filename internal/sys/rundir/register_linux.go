@@ -13,7 +13,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/med/med/internal/sys/unixsock"
+	"github.com/med/med/internal/sys/sockets"
 )
 
 // The files of an entry. A socket, unlike a process id, is never stale and works across PID namespaces.
@@ -50,7 +50,7 @@ func Register(kind string, info any) (*Registration, error) {
 		return nil, fmt.Errorf("%w; set %s to a folder of yours", err, Variable)
 	}
 	var err error
-	if r.listener, err = unixsock.Listen(filepath.Join(r.Dir, socketFile)); err != nil {
+	if r.listener, err = sockets.ListenUnix(filepath.Join(r.Dir, socketFile)); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(r.Dir))
 	}
 	if err = r.Update(info); err == nil {

@@ -13,7 +13,7 @@ const searchField = byId("node-search", HTMLInputElement);
 const [age, body] = [html("h3"), html("div")];
 byId("tables", HTMLElement).append(age, body);
 
-/** As ops.TablePage. */
+/** As viewer.TablePage. */
 const pageSize = 50;
 
 /** @param {string} text */

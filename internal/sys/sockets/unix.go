@@ -1,5 +1,4 @@
-// Package unixsock opens Unix sockets at paths of any length.
-package unixsock
+package sockets
 
 import (
 	"fmt"
@@ -11,15 +10,15 @@ import (
 // maxPath is the longest path that fits a socket address on every system.
 const maxPath = 103
 
-// Dial connects to the stream socket at path.
-func Dial(path string) (*net.UnixConn, error) {
+// DialUnix connects to the stream socket at path.
+func DialUnix(path string) (*net.UnixConn, error) {
 	return shortened(path, func(address *net.UnixAddr) (*net.UnixConn, error) {
 		return net.DialUnix("unix", nil, address)
 	})
 }
 
-// Listen makes a stream socket at path. Closing it leaves the file for the caller to remove.
-func Listen(path string) (*net.UnixListener, error) {
+// ListenUnix makes a stream socket at path. Closing it leaves the file for the caller to remove.
+func ListenUnix(path string) (*net.UnixListener, error) {
 	listener, err := shortened(path, func(address *net.UnixAddr) (*net.UnixListener, error) {
 		return net.ListenUnix("unix", address)
 	})

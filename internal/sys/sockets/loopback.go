@@ -1,5 +1,6 @@
-// Package listen holds the rule that MED listens on loopback unless told otherwise.
-package listen
+// Package sockets holds MED's rules for addresses: it listens on loopback unless told otherwise, and
+// opens Unix sockets at paths of any length.
+package sockets
 
 import (
 	"net"
