@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
@@ -95,7 +95,7 @@ func BenchmarkCheckFatTree(b *testing.B) {
 // BenchmarkTraceFiveHops measures the model's answer, and then the public call, which also reads the
 // packet from text and puts each rule into words.
 func BenchmarkTraceFiveHops(b *testing.B) {
-	source, err := ops.Open(b.Context(), testenv.Corpus(b, "incidents/outage/capture.pcap"), ops.OpenOptions{})
+	source, err := load.Open(b.Context(), testenv.Corpus(b, "incidents/outage/capture.pcap"), load.Options{})
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/med/med/fracker"
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/frack"
 	"github.com/med/med/internal/codec/faultspec"
 	"github.com/med/med/internal/fault/experiment"
 	"github.com/med/med/internal/testkit/testbed"
@@ -186,7 +186,7 @@ func TestFrackWhichNamesTheFlowsThatFail(t *testing.T) {
 	flags := faultspec.Values{"flows": {Texts: []string{"1 of 3"}}, "seed": {Texts: []string{"42"}}, "direction": {Texts: []string{"both"}}}
 	attempts := bed.Connect(testbed.IPv6, 443, 2000)
 	failed := bed.Await(attempts, func(flow network.Flow) bool {
-		answer, err := ops.Which(network.Packet(packet(flow)), flags)
+		answer, err := frack.Which(network.Packet(packet(flow)), flags)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -197,7 +197,7 @@ func TestFrackWhichNamesTheFlowsThatFail(t *testing.T) {
 	}
 	asked := 0
 	for flow := range attempts { // the command, which finds the fault by itself, for a sample
-		var answer ops.WhichAnswer
+		var answer frack.WhichAnswer
 		if bed.med(0, &answer, "frack", "which", packet(flow)); (answer.Hit || answer.ReplyHit) == attempts.Open(flow) {
 			t.Errorf("%s opened: %t, but which says %+v", flow, attempts.Open(flow), answer)
 		}

@@ -9,7 +9,8 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/network"
 )
@@ -90,12 +91,12 @@ func TestRealPacketsConfirmTheOutage(t *testing.T) {
 func TestRealPacketsTakeTheOutagesPaths(t *testing.T) {
 	t.Parallel()
 	truth := readLabTruth(t)
-	source, err := ops.Open(t.Context(), truth.capture, ops.OpenOptions{})
+	source, err := load.Open(t.Context(), truth.capture, load.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer source.Close()
-	var prover ops.Prover
+	var prover proof.Prover
 	defer prover.Close()
 	for _, c := range truth.Checkpoints {
 		at, _ := source.ParseTime(c.At)

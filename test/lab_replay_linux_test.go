@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/med/med/emulator"
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/packet/frame"
 	"github.com/med/med/internal/store/payload"
@@ -152,7 +152,7 @@ func TestARecordedFaultFailsTheSameFlowsInTheLab(t *testing.T) {
 
 	hosts := labFiles(t, strings.ReplaceAll(`-- hosts.yaml --
 hosts: {client: {at: "R:left", ip: 192.0.2.2/24}, server: {at: "R:right", ip: 198.51.100.2/24}}`, "R:", bed.Router.Name+":"))
-	source, err := ops.Open(t.Context(), trace, ops.OpenOptions{Topology: filepath.Join(hosts, "hosts.yaml")})
+	source, err := load.Open(t.Context(), trace, load.Options{Topology: filepath.Join(hosts, "hosts.yaml")})
 	if err != nil {
 		t.Fatal(err)
 	}

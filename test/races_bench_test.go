@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/med/med/debugger"
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -22,7 +22,7 @@ import (
 )
 
 func corpusState(b *testing.B, path, at string) *replay.State {
-	source, err := ops.Open(b.Context(), testenv.Corpus(b, path), ops.OpenOptions{})
+	source, err := load.Open(b.Context(), testenv.Corpus(b, path), load.Options{})
 	if err != nil {
 		b.Fatal(err)
 	}

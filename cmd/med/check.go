@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/check"
@@ -35,7 +35,7 @@ func (f *verdictFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.policy, "policy", "", "also check the rules of a policy `FILE`")
 }
 
-func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *ops.Source) (options check.Options, err error) {
+func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *load.Source) (options check.Options, err error) {
 	for _, kind := range f.only {
 		options.Only = append(options.Only, verdict.Kind(strings.ToLower(kind)))
 	}
@@ -133,7 +133,7 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 
 // followRecording prints findings until the recording ends or the user interrupts. With --json each
 // is one line.
-func (f *checkFlags) followRecording(cmd *cobra.Command, source *ops.Source, options check.Options, p *printer) error {
+func (f *checkFlags) followRecording(cmd *cobra.Command, source *load.Source, options check.Options, p *printer) error {
 	if options.Until != (playback.Moment{}) {
 		return errors.New("--follow has no end, so it takes neither --at nor --until")
 	}

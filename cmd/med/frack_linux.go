@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/frack"
 	"github.com/med/med/internal/codec/faultspec"
 	"github.com/med/med/internal/fault/experiment"
 )
@@ -132,7 +132,7 @@ func (f *frackFlags) run(cmd *cobra.Command, scenario *faultspec.Scenario, comma
 	if err != nil {
 		return err
 	}
-	e, err := ops.NewExperiment(cmd.Context(), plan, f.node, f.output)
+	e, err := frack.NewExperiment(cmd.Context(), plan, f.node, f.output)
 	if err != nil {
 		return err
 	}

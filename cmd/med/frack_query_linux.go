@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/frack"
 	"github.com/med/med/internal/fault/inject"
 	"github.com/med/med/network"
 )
@@ -61,7 +61,7 @@ ovs-appctl ofproto/trace, or is a frame in hex; in_port is an interface name.`,
 	}
 	values, asJSON := settingFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		answer, err := ops.Which(network.Packet(args[0]), values())
+		answer, err := frack.Which(network.Packet(args[0]), values())
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ ovs-appctl ofproto/trace, or is a frame in hex; in_port is an interface name.`,
 	return cmd
 }
 
-func printWhich(out io.Writer, answer *ops.WhichAnswer) {
+func printWhich(out io.Writer, answer *frack.WhichAnswer) {
 	verdict := map[bool]string{true: "hit", false: "spared"}
 	sayf(out, "%s: %s", verdict[answer.Hit], answer.Flow)
 	if len(answer.Faults) == 0 {

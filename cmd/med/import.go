@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/importer"
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/source/input"
 )
@@ -65,13 +65,13 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	bar := newProgress(cmd)
-	options := ops.ImportOptions{OpenOptions: f.options(cmd, bar), Replace: f.force, NoCheckpoints: f.bare}
+	options := importer.Options{Options: f.options(cmd, bar), Replace: f.force, NoCheckpoints: f.bare}
 	if f.spanGiven() {
 		options.Cut = f.span
 	}
-	span, err := ops.Import(cmd.Context(), f.output, inputs, options)
+	span, err := importer.Import(cmd.Context(), f.output, inputs, options)
 	bar.clear()
-	if errors.Is(err, ops.ErrExists) {
+	if errors.Is(err, importer.ErrExists) {
 		return fmt.Errorf("%w; give --force to replace it", err)
 	} else if err != nil {
 		return err

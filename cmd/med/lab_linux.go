@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/lab/emulate"
 	"github.com/med/med/internal/lab/labctl"
 	"github.com/med/med/internal/state/playback"
@@ -86,7 +86,7 @@ type session struct {
 }
 
 // startSession builds a lab. The caller runs it.
-func (f *labFlags) startSession(cmd *cobra.Command, source *ops.Source, at playback.Moment) (*session, error) {
+func (f *labFlags) startSession(cmd *cobra.Command, source *load.Source, at playback.Moment) (*session, error) {
 	lab, err := f.startLab(cmd, source, at)
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (f *labFlags) startSession(cmd *cobra.Command, source *ops.Source, at playb
 	return s, nil
 }
 
-func (f *labFlags) startLab(cmd *cobra.Command, source *ops.Source, at playback.Moment) (*emulate.Lab, error) {
+func (f *labFlags) startLab(cmd *cobra.Command, source *load.Source, at playback.Moment) (*emulate.Lab, error) {
 	if !f.imagined() {
 		return emulate.Start(cmd.Context(), source.Recording, at, f.options)
 	}

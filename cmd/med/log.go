@@ -12,7 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/eventlog"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/plain"
 )
 
@@ -20,7 +21,7 @@ func newLogCommand() *cobra.Command {
 	var (
 		sources sourceFlags
 		times   timeFlags
-		filter  ops.LogFilter
+		filter  eventlog.Filter
 	)
 	cmd := &cobra.Command{
 		Use:     "log SOURCE",
@@ -53,7 +54,7 @@ updates whose match may hold such a packet. "med info" lists the kinds that a so
 		if filter.Since, filter.Until, err = times.span(source); err != nil {
 			return err
 		}
-		entries, err := ops.Log(cmd.Context(), source.Recording, filter)
+		entries, err := eventlog.Entries(cmd.Context(), source.Recording, filter)
 		if err != nil {
 			return err
 		}
@@ -78,7 +79,7 @@ func buffered(cmd *cobra.Command, write func(io.Writer) error) error {
 }
 
 // printLogJSON prints an array entry by entry, since a log may not fit in memory.
-func printLogJSON(out io.Writer, entries iter.Seq2[ops.LogEntry, error]) error {
+func printLogJSON(out io.Writer, entries iter.Seq2[eventlog.Entry, error]) error {
 	fmt.Fprint(out, "[")
 	separator := "\n"
 	for entry, err := range entries {
@@ -96,7 +97,7 @@ func printLogJSON(out io.Writer, entries iter.Seq2[ops.LogEntry, error]) error {
 	return err
 }
 
-func printLog(out io.Writer, colours palette, source *ops.Source, entries iter.Seq2[ops.LogEntry, error]) error {
+func printLog(out io.Writer, colours palette, source *load.Source, entries iter.Seq2[eventlog.Entry, error]) error {
 	idWidth, nodeWidth := len(strconv.FormatUint(source.Last, 10)), 1
 	for _, n := range source.Nodes() {
 		nodeWidth = max(nodeWidth, len(n.Name))

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/check"
@@ -47,7 +48,7 @@ func (f *orderFlags) checkedOrdering() (races.Ordering, error) {
 }
 
 // change reads --apply, for the state at --at.
-func (f *timeFlags) change(cmd *cobra.Command, source *ops.Source) (*races.Change, error) {
+func (f *timeFlags) change(cmd *cobra.Command, source *load.Source) (*races.Change, error) {
 	if f.spanGiven() {
 		return nil, errors.New("--apply changes the state at one time, so it takes --at, and neither --since nor --until")
 	}
@@ -61,11 +62,11 @@ func (f *timeFlags) change(cmd *cobra.Command, source *ops.Source) (*races.Chang
 	}
 	bar := newProgress(cmd)
 	defer bar.clear()
-	return ops.ReadChange(cmd.Context(), from, f.apply, new(sourceFlags).options(cmd, bar))
+	return load.Change(cmd.Context(), from, f.apply, new(sourceFlags).options(cmd, bar))
 }
 
 // imaginedState returns the state of --apply and --order, at --at.
-func (f *timeFlags) imaginedState(cmd *cobra.Command, source *ops.Source) (state *playback.State, err error) {
+func (f *timeFlags) imaginedState(cmd *cobra.Command, source *load.Source) (state *playback.State, err error) {
 	ordering, err := f.checkedOrdering()
 	if err != nil {
 		return nil, err
@@ -105,8 +106,8 @@ func (f *orderFlags) orderArguments() (words []string) {
 }
 
 // witnesses reads --apply, if it was given. The change then has the time, and the options none.
-func (f *verdictFlags) witnesses(cmd *cobra.Command, source *ops.Source, options *check.Options) (w ops.Witnesses, err error) {
-	w = ops.Witnesses{Recording: source.Recording, Ordering: f.ordering}
+func (f *verdictFlags) witnesses(cmd *cobra.Command, source *load.Source, options *check.Options) (w proof.Witnesses, err error) {
+	w = proof.Witnesses{Recording: source.Recording, Ordering: f.ordering}
 	if f.apply != "" {
 		options.Since, options.Until = playback.Moment{}, playback.Moment{}
 		w.Change, err = f.change(cmd, source)
@@ -115,11 +116,11 @@ func (f *verdictFlags) witnesses(cmd *cobra.Command, source *ops.Source, options
 }
 
 // conclude prints a report, with proofs if confirm says so, and returns the exit status that it calls for.
-func (f *verdictFlags) conclude(cmd *cobra.Command, p *printer, w ops.Witnesses, report verdict.Report, confirm bool) (err error) {
+func (f *verdictFlags) conclude(cmd *cobra.Command, p *printer, w proof.Witnesses, report verdict.Report, confirm bool) (err error) {
 	p.source = append(p.source, f.orderArguments()...)
 	switch {
 	case confirm:
-		var proofs []ops.Proof
+		var proofs []proof.Result
 		if proofs, err = w.Confirm(cmd.Context(), report.Findings); err == nil {
 			err = printProven(cmd, p, *f.json, report, proofs)
 		}

@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/races"
 )
@@ -120,7 +121,7 @@ func (f *racesFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 // printPlan keeps standard output for the change file, if there is one.
-func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w ops.Witnesses, plan races.Plan) error {
+func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w proof.Witnesses, plan races.Plan) error {
 	switch {
 	case *f.json:
 		if err := printJSON(cmd, plan); err != nil {
@@ -144,7 +145,7 @@ func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w ops.Witnesses, 
 	return f.conclude(cmd, p, w, plan.Report, false)
 }
 
-func (f *racesFlags) listStates(cmd *cobra.Command, source *ops.Source) error {
+func (f *racesFlags) listStates(cmd *cobra.Command, source *load.Source) error {
 	at, err := f.moment(cmd, source)
 	if err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/frack"
 	"github.com/med/med/internal/codec/topofile"
 	"github.com/med/med/internal/source/watch"
 	"github.com/med/med/internal/sys/ovs"
@@ -77,7 +77,7 @@ func (f *recordFlags) run(cmd *cobra.Command, _ []string) error {
 		defer stop()
 	}
 	if f.Routes || len(f.Namespaces) > 0 {
-		if announcement, err := ops.AnnounceRecording(f.output, f.Routes, f.Namespaces); err != nil {
+		if announcement, err := frack.AnnounceRecording(f.output, f.Routes, f.Namespaces); err != nil {
 			warn(cmd, "faults will be recorded only with \"med frack -o\": %s", err)
 		} else {
 			defer announcement.Close()

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/playback"
 )
 
@@ -48,14 +48,14 @@ func (f *sourceFlags) register(cmd *cobra.Command) {
 }
 
 // open opens a source, with warnings and progress on standard error. The caller closes it.
-func (f *sourceFlags) open(cmd *cobra.Command, path string) (*ops.Source, error) {
+func (f *sourceFlags) open(cmd *cobra.Command, path string) (*load.Source, error) {
 	bar := newProgress(cmd)
 	defer bar.clear()
-	return ops.Open(cmd.Context(), path, f.options(cmd, bar))
+	return load.Open(cmd.Context(), path, f.options(cmd, bar))
 }
 
-func (f *sourceFlags) options(cmd *cobra.Command, bar *progress) ops.OpenOptions {
-	return ops.OpenOptions{
+func (f *sourceFlags) options(cmd *cobra.Command, bar *progress) load.Options {
+	return load.Options{
 		Topology: f.topology,
 		Progress: bar.report,
 		Warn: func(message string) {
@@ -86,7 +86,7 @@ func (f *timeFlags) spanGiven() bool { return f.since != "" || f.until != "" }
 var errAtAndSpan = errors.New("give --at, or --since and --until, but not both")
 
 // moment returns the moment of --at. Without the flag that is zero, which stands for the end.
-func (f *timeFlags) moment(cmd *cobra.Command, source *ops.Source) (playback.Moment, error) {
+func (f *timeFlags) moment(cmd *cobra.Command, source *load.Source) (playback.Moment, error) {
 	if f.at == "" {
 		return playback.Moment{}, nil
 	}
@@ -101,7 +101,7 @@ func (f *timeFlags) moment(cmd *cobra.Command, source *ops.Source) (playback.Mom
 }
 
 // state returns the state at --at.
-func (f *timeFlags) state(cmd *cobra.Command, source *ops.Source) (*playback.State, error) {
+func (f *timeFlags) state(cmd *cobra.Command, source *load.Source) (*playback.State, error) {
 	if f.imagined() {
 		return f.imaginedState(cmd, source)
 	}
@@ -114,7 +114,7 @@ func (f *timeFlags) state(cmd *cobra.Command, source *ops.Source) (*playback.Sta
 
 // parseMoment reads a TIME that is to be looked at. One before the start is an error, and one after
 // the end earns a warning.
-func parseMoment(cmd *cobra.Command, source *ops.Source, text string) (playback.Moment, error) {
+func parseMoment(cmd *cobra.Command, source *load.Source, text string) (playback.Moment, error) {
 	at, err := source.ParseTime(text)
 	switch {
 	case err != nil:
@@ -128,7 +128,7 @@ func parseMoment(cmd *cobra.Command, source *ops.Source, text string) (playback.
 }
 
 // span returns the moments of --since and --until. One that was not given is zero.
-func (f *timeFlags) span(source *ops.Source) (since, until playback.Moment, err error) {
+func (f *timeFlags) span(source *load.Source) (since, until playback.Moment, err error) {
 	if f.at != "" && f.spanGiven() {
 		return since, until, errAtAndSpan
 	}
@@ -154,6 +154,6 @@ func (f *timeFlags) span(source *ops.Source) (since, until playback.Moment, err 
 	return since, until, nil
 }
 
-func extent(source *ops.Source) string {
+func extent(source *load.Source) string {
 	return fmt.Sprintf("%s runs from %s to %s", source.Path, formatTime(source.Start), formatTime(source.End))
 }

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/audit"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/verdict/tables"
 )
 
@@ -90,7 +91,7 @@ func (f *tablesFlags) run(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func (f *tablesFlags) compare(cmd *cobra.Command, source *ops.Source) (tables.TableReport, error) {
+func (f *tablesFlags) compare(cmd *cobra.Command, source *load.Source) (tables.TableReport, error) {
 	at, err := f.moment(cmd, source)
 	if err != nil {
 		return tables.TableReport{}, err
@@ -103,7 +104,7 @@ func (f *tablesFlags) compare(cmd *cobra.Command, source *ops.Source) (tables.Ta
 	}
 	bar := newProgress(cmd)
 	defer bar.clear()
-	return ops.TablesAgainst(cmd.Context(), state, f.against, f.options(cmd, bar), f.Options)
+	return audit.Tables(cmd.Context(), state, f.against, f.options(cmd, bar), f.Options)
 }
 
 func (f *tablesFlags) print(p *printer, report tables.TableReport) error {

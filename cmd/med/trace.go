@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
 )
@@ -95,7 +95,7 @@ func (f *traceFlags) run(cmd *cobra.Command, args []string) error {
 	return f.show(cmd, packet.Node, packet.Packet, paths)
 }
 
-func (f *traceFlags) trace(cmd *cobra.Command, source *ops.Source, node string, packet network.Packet) error {
+func (f *traceFlags) trace(cmd *cobra.Command, source *load.Source, node string, packet network.Packet) error {
 	if f.ctState != "" {
 		flags := strings.FieldsFunc("trk,"+f.ctState, func(r rune) bool { return strings.ContainsRune(",|+ ", r) })
 		packet += network.Packet(",ct_next=" + strings.ReplaceAll(strings.Join(flags, "|"), "|trk", ""))
@@ -129,7 +129,7 @@ func (f *traceFlags) show(cmd *cobra.Command, node string, packet network.Packet
 	return p.Flush()
 }
 
-func (f *traceFlags) history(cmd *cobra.Command, source *ops.Source, node string, packet network.Packet) error {
+func (f *traceFlags) history(cmd *cobra.Command, source *load.Source, node string, packet network.Packet) error {
 	since, until, err := f.span(source)
 	if err != nil {
 		return err

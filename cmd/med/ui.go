@@ -13,7 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/app/web"
 	"github.com/med/med/internal/sys/sockets"
 	"github.com/med/med/internal/verdict"
@@ -58,8 +59,8 @@ that it prints. The traffic is not encrypted, so prefer an SSH tunnel.
 }
 
 func (f *uiFlags) run(cmd *cobra.Command, args []string) (err error) {
-	options := web.Options{Reopen: func(ctx context.Context) (*ops.Source, error) {
-		return ops.Open(ctx, args[0], ops.OpenOptions{Topology: f.topology})
+	options := web.Options{Reopen: func(ctx context.Context) (*load.Source, error) {
+		return load.Open(ctx, args[0], load.Options{Topology: f.topology})
 	}}
 	if f.policy != "" {
 		if options.Policy, err = policy.Read(f.policy); err != nil {
@@ -116,7 +117,7 @@ func (f *uiFlags) bind() (net.Listener, error) {
 }
 
 // writeHTMLReport writes the file of --html, if that was given. It never replaces the source.
-func writeHTMLReport(cmd *cobra.Command, path string, source *ops.Source, witnesses ops.Witnesses, report verdict.Report) error {
+func writeHTMLReport(cmd *cobra.Command, path string, source *load.Source, witnesses proof.Witnesses, report verdict.Report) error {
 	if path == "" {
 		return nil
 	}

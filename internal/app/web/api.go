@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/med/med/internal/app/ops"
 	"github.com/med/med/internal/app/picture"
+	"github.com/med/med/internal/app/viewer"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/trace"
@@ -57,21 +57,21 @@ func number(query url.Values, name string, least, most int) int {
 func latest[T any](items []T, n int) []T { return append([]T{}, items[max(0, len(items)-n):]...) }
 
 type outline struct {
-	Name     string          `json:"name"`
-	Start    time.Time       `json:"start"`
-	End      time.Time       `json:"end"`
-	First    uint64          `json:"first"`
-	Last     uint64          `json:"last"`
-	Live     bool            `json:"live"`
-	Stalled  string          `json:"stalled,omitempty"`
-	Map      int             `json:"map"`
-	Gaps     []playback.Gap  `json:"gaps"`
-	Faults   []ops.FaultSpan `json:"faults"`
-	Findings tally           `json:"findings"`
-	Races    tally           `json:"races"`
+	Name     string             `json:"name"`
+	Start    time.Time          `json:"start"`
+	End      time.Time          `json:"end"`
+	First    uint64             `json:"first"`
+	Last     uint64             `json:"last"`
+	Live     bool               `json:"live"`
+	Stalled  string             `json:"stalled,omitempty"`
+	Map      int                `json:"map"`
+	Gaps     []playback.Gap     `json:"gaps"`
+	Faults   []viewer.FaultSpan `json:"faults"`
+	Findings tally              `json:"findings"`
+	Races    tally              `json:"races"`
 }
 
-func outlineOf(v *ops.Viewer) outline {
+func outlineOf(v *viewer.Viewer) outline {
 	return outline{
 		Name: filepath.Base(v.Path), Start: v.Start, End: v.End, First: v.First, Last: v.Last,
 		Gaps: latest(v.Gaps, maxSpans), Faults: latest(v.Timeline.Faults, maxSpans),
@@ -129,13 +129,13 @@ func (s *Server) packet(_ context.Context, query url.Values) (any, error) {
 
 // A moment is all that the page shows of one time. A bad packet or node spoils only its own part.
 type moment struct {
-	ops.Place
+	viewer.Place
 	Condition   picture.Condition `json:"condition"`
 	Marks       picture.Marks     `json:"marks"`
 	Trace       *trace.Paths      `json:"trace,omitempty"`
 	PathCount   int               `json:"path_count"`
 	TraceError  string            `json:"trace_error,omitempty"`
-	Tables      *ops.Tables       `json:"tables,omitempty"`
+	Tables      *viewer.Tables    `json:"tables,omitempty"`
 	TablesError string            `json:"tables_error,omitempty"`
 }
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
@@ -30,9 +30,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func open(t testing.TB, path string) *ops.Source {
+func open(t testing.TB, path string) *load.Source {
 	t.Helper()
-	source, err := ops.Open(t.Context(), path, ops.OpenOptions{})
+	source, err := load.Open(t.Context(), path, load.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +48,7 @@ type site struct {
 
 func serve(t testing.TB, path string) site {
 	t.Helper()
-	reopen := func(ctx context.Context) (*ops.Source, error) { return ops.Open(ctx, path, ops.OpenOptions{}) }
+	reopen := func(ctx context.Context) (*load.Source, error) { return load.Open(ctx, path, load.Options{}) }
 	s := site{httptest.NewUnstartedServer(nil), must(NewServer(t.Context(), open(t, path), Options{Reopen: reopen}))}
 	s.Config.Handler = NewGuard(s.Listener.Addr().(*net.TCPAddr).AddrPort(), nil).Protect(s.server)
 	s.Start()

@@ -12,8 +12,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/med/med/internal/app/ops"
 	"github.com/med/med/internal/app/picture"
+	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
 	"github.com/med/med/internal/verdict/check"
@@ -188,7 +188,7 @@ func TestUnknownRulesAreNotCalledFreeOfRaces(t *testing.T) {
 func reportOf(t *testing.T, path string) string {
 	source := open(t, path)
 	var page bytes.Buffer
-	if err := WriteReport(t.Context(), &page, source, ops.Witnesses{Recording: source.Recording}, must(check.Recording(t.Context(), source.Recording, check.Options{})), ""); err != nil {
+	if err := WriteReport(t.Context(), &page, source, proof.Witnesses{Recording: source.Recording}, must(check.Recording(t.Context(), source.Recording, check.Options{})), ""); err != nil {
 		t.Fatal(err)
 	}
 	return fileURL(t, "report.html", page.Bytes())

@@ -11,8 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/picture"
+	"github.com/med/med/internal/app/proof"
+	"github.com/med/med/internal/app/viewer"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/trace"
 )
@@ -74,8 +76,8 @@ type section struct {
 
 // WriteReport writes a check's result as one HTML file, with no script, that needs no other. The
 // scope says in words what was checked, if not the whole source.
-func WriteReport(ctx context.Context, w io.Writer, source *ops.Source, witnesses ops.Witnesses, report verdict.Report, scope string) error {
-	viewer, err := ops.NewViewer(ctx, source)
+func WriteReport(ctx context.Context, w io.Writer, source *load.Source, witnesses proof.Witnesses, report verdict.Report, scope string) error {
+	viewer, err := viewer.New(ctx, source)
 	if err != nil {
 		return err
 	}
@@ -132,7 +134,7 @@ func toneOf(kind verdict.Kind) string {
 	return "bad"
 }
 
-func (s *section) illustrate(ctx context.Context, viewer *ops.Viewer, witnesses ops.Witnesses, m *picture.Map) (err error) {
+func (s *section) illustrate(ctx context.Context, viewer *viewer.Viewer, witnesses proof.Witnesses, m *picture.Map) (err error) {
 	var scene picture.Scene
 	if s.Witness.Node != "" {
 		scene, err = viewer.Witness(ctx, witnesses, s.Witness)

@@ -14,8 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/picture"
+	"github.com/med/med/internal/app/viewer"
 	"github.com/med/med/internal/verdict/policy"
 	"github.com/med/med/network"
 )
@@ -29,7 +30,7 @@ const growEvery = 250 * time.Millisecond
 // Options adjust a Server.
 type Options struct {
 	// Reopen opens the source once more. A trace may grow, so each of its readers needs its own.
-	Reopen func(context.Context) (*ops.Source, error)
+	Reopen func(context.Context) (*load.Source, error)
 	// Policy, if not nil, is checked too.
 	Policy *policy.Policy
 }
@@ -45,7 +46,7 @@ type Server struct {
 	work            sync.WaitGroup
 
 	mu     sync.Mutex // guards the viewer and all below
-	viewer *ops.Viewer
+	viewer *viewer.Viewer
 	// live says that the trace has not been seen to end.
 	live    bool
 	stalled error // why it is no longer followed
@@ -63,8 +64,8 @@ type layout struct {
 
 // NewServer starts to check a source, and to follow it if it is being recorded. It does not wait
 // for the check. Close the server before the source.
-func NewServer(ctx context.Context, source *ops.Source, options Options) (*Server, error) {
-	viewer, err := ops.NewViewer(ctx, source)
+func NewServer(ctx context.Context, source *load.Source, options Options) (*Server, error) {
+	viewer, err := viewer.New(ctx, source)
 	if err != nil {
 		return nil, err
 	}

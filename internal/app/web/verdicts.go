@@ -8,7 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/eventlog"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/check"
@@ -29,7 +30,7 @@ type finding struct {
 	Key              string `json:"key"`
 	DestinationCount int    `json:"destination_count"`
 	// Barriers are the requests and replies among a race's messages.
-	Barriers []ops.LogEntry `json:"barriers,omitempty"`
+	Barriers []eventlog.Entry `json:"barriers,omitempty"`
 }
 
 func newFinding(f verdict.Finding) finding {
@@ -112,7 +113,7 @@ func (b *board) conclude(findings []finding, notes []string, err error) {
 }
 
 // own returns a source that a check may read while the viewer's grows, and what releases it.
-func (s *Server) own(ctx context.Context) (*ops.Source, func(), error) {
+func (s *Server) own(ctx context.Context) (*load.Source, func(), error) {
 	if !s.growing {
 		return s.viewer.Source, func() {}, nil
 	}
@@ -169,23 +170,23 @@ func (s *Server) isFinding(key string) bool {
 	return slices.ContainsFunc(s.findings.read().Findings, func(f finding) bool { return f.Key == key })
 }
 
-func barriersOf(ctx context.Context, source *ops.Source, f verdict.Finding) ([]ops.LogEntry, error) {
+func barriersOf(ctx context.Context, source *load.Source, f verdict.Finding) ([]eventlog.Entry, error) {
 	if f.Race == nil || len(f.Concurrent) == 0 {
 		return nil, nil
 	}
 	first, last := f.Concurrent[0], f.Concurrent[len(f.Concurrent)-1]
-	filter := ops.LogFilter{
+	filter := eventlog.Filter{
 		Since: playback.Moment{Time: first.Time, Event: first.Event}, Until: playback.Moment{Time: last.Time.Add(races.DefaultSettle)},
 		Kinds: []string{"barrier_request", "barrier_reply"},
 	}
 	for _, message := range f.Concurrent {
 		filter.Nodes = append(filter.Nodes, message.Node)
 	}
-	entries, err := ops.Log(ctx, source.Recording, filter)
+	entries, err := eventlog.Entries(ctx, source.Recording, filter)
 	if err != nil {
 		return nil, err
 	}
-	var barriers []ops.LogEntry
+	var barriers []eventlog.Entry
 	for entry, err := range entries {
 		if err != nil || len(barriers) == maxBarriers {
 			return barriers, err

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/med/med/internal/app/ops"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/replay"
 )
@@ -28,7 +28,7 @@ func Save(t testing.TB, folder string, files map[string]string) {
 // Load returns the network at the end of a source.
 func Load(t testing.TB, path string) *replay.State {
 	t.Helper()
-	source, err := ops.Open(t.Context(), path, ops.OpenOptions{})
+	source, err := load.Open(t.Context(), path, load.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,5 @@
-package ops
+// Package proof puts traces and findings to real packets in a lab.
+package proof
 
 import (
 	"context"
@@ -19,8 +20,8 @@ import (
 // package emulator does.
 type Prover struct{ lab proofLab }
 
-// A Proof is what real packets say of a finding.
-type Proof struct {
+// A Result is what real packets say of a finding.
+type Result struct {
 	Confirmed bool   `json:"confirmed"`
 	Reason    string `json:"reason"`
 	// Packet is the last that was sent, and Paths are its ways. Both are empty if none was.
@@ -65,24 +66,24 @@ func whyNotTried(f verdict.Finding) string {
 
 // Confirm sends a finding's witness through a state, which need not be a recorded one. Where a hash
 // chooses among paths, it tries other flows of the same fate too. An error means that there is no lab.
-func (p *Prover) Confirm(ctx context.Context, state *playback.State, f verdict.Finding) (Proof, error) {
+func (p *Prover) Confirm(ctx context.Context, state *playback.State, f verdict.Finding) (Result, error) {
 	const mostFlows = 24
 	if reason := whyNotTried(f); reason != "" {
-		return Proof{Reason: reason}, nil
+		return Result{Reason: reason}, nil
 	}
 	modelled, err := trace.Packet(state, f.Witness.Node, f.Witness.Packet)
 	if err != nil {
-		return Proof{}, err
+		return Result{}, err
 	}
 	omissions, err := p.lab.set(ctx, state)
 	if err != nil {
-		return Proof{}, err
+		return Result{}, err
 	}
-	var proof Proof
+	var proof Result
 	var seen []trace.Path
 	for _, proof.Packet = range variants(state, f.Witness.Node, f.Witness.Packet, modelled.Paths, mostFlows) {
 		if proof.Paths, err = p.lab.send(ctx, f.Witness.Node, proof.Packet); err != nil {
-			return Proof{Reason: "the witness could not be sent: " + err.Error()}, ctx.Err()
+			return Result{Reason: "the witness could not be sent: " + err.Error()}, ctx.Err()
 		}
 		seen = append(seen, proof.Paths...)
 		_, unseen := unforeseen(modelled.Paths, seen)
@@ -139,7 +140,7 @@ func stopsAtDeadPort(path, modelled trace.Path) bool {
 }
 
 // confirmTie takes away the rule that won, to see that the other does something else.
-func (p *Prover) confirmTie(ctx context.Context, f verdict.Finding, proof Proof) (Proof, error) {
+func (p *Prover) confirmTie(ctx context.Context, f verdict.Finding, proof Result) (Result, error) {
 	for _, winner := range f.Rules {
 		hit := func(hop trace.Hop) bool {
 			return hop.Node == winner.Node && slices.ContainsFunc(hop.Rules, func(r network.Rule) bool { return r.Text == winner.Text })

@@ -1,4 +1,5 @@
-package ops
+// Package eventlog lists the events of a recording in words.
+package eventlog
 
 import (
 	"cmp"
@@ -22,8 +23,8 @@ import (
 	"github.com/med/med/network"
 )
 
-// A LogFilter chooses events. A part that is left zero allows all.
-type LogFilter struct {
+// A Filter chooses events. A part that is left zero allows all.
+type Filter struct {
 	// Since and Until are both included.
 	Since, Until playback.Moment
 	Nodes, Kinds []string
@@ -31,8 +32,8 @@ type LogFilter struct {
 	Packet network.Packet
 }
 
-// A LogEntry is an event in words.
-type LogEntry struct {
+// A Entry is an event in words.
+type Entry struct {
 	Event uint64    `json:"event"`
 	Time  time.Time `json:"time"`
 	Node  string    `json:"node"`
@@ -46,9 +47,9 @@ type LogEntry struct {
 	Source  string `json:"source"`
 }
 
-// Log returns the events that pass a filter. An error within the sequence ends it.
-func Log(ctx context.Context, r *playback.Recording, filter LogFilter) (iter.Seq2[LogEntry, error], error) {
-	passes, err := logTest(r, filter)
+// Entries returns the events that pass a filter. An error within the sequence ends it.
+func Entries(ctx context.Context, r *playback.Recording, filter Filter) (iter.Seq2[Entry, error], error) {
+	passes, err := testOf(r, filter)
 	if err != nil {
 		return nil, err
 	}
@@ -58,23 +59,23 @@ func Log(ctx context.Context, r *playback.Recording, filter LogFilter) (iter.Seq
 			return nil, err
 		}
 	}
-	return func(yield func(LogEntry, error) bool) {
+	return func(yield func(Entry, error) bool) {
 		for e, err := range r.Source.Events(after) {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
-				yield(LogEntry{}, err)
+				yield(Entry{}, err)
 				return
 			}
 			if !filter.Until.Includes(&e) {
 				return
 			}
-			if !e.Time.Before(filter.Since.Time) && passes(&e) && !yield(logEntry(r, &e), nil) {
+			if !e.Time.Before(filter.Since.Time) && passes(&e) && !yield(EntryOf(r, &e), nil) {
 				return
 			}
 		}
 	}, nil
 }
 
-func logTest(r *playback.Recording, filter LogFilter) (func(*store.Event) bool, error) {
+func testOf(r *playback.Recording, filter Filter) (func(*store.Event) bool, error) {
 	nodes := r.Directory()
 	var names, kinds []string
 	for _, name := range filter.Nodes {
@@ -172,9 +173,9 @@ func (f *packetFilter) port(e *store.Event, id string) uint32 {
 	return flow.PortAny
 }
 
-// logEntry puts an event of a recording into words.
-func logEntry(r *playback.Recording, e *store.Event) LogEntry {
-	entry := LogEntry{
+// EntryOf puts an event of a recording into words.
+func EntryOf(r *playback.Recording, e *store.Event) Entry {
+	entry := Entry{
 		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: playback.Describe(e),
 		Refused: r.Refused(e.ID), Source: e.Source,
 	}

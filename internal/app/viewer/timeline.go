@@ -1,4 +1,4 @@
-package ops
+package viewer
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/network"
@@ -39,7 +40,7 @@ type FaultSpan struct {
 }
 
 // Extend takes in the events of a source that the timeline has not seen.
-func (t *Timeline) Extend(ctx context.Context, source *Source) error {
+func (t *Timeline) Extend(ctx context.Context, source *load.Source) error {
 	for e, err := range source.Source.Events(t.last) {
 		if err != nil || e.ID > source.Last {
 			return err
@@ -114,7 +115,7 @@ func (t *Timeline) stampsUpTo(at time.Time) int {
 }
 
 // lastEvent returns the id of the last event that has happened by a moment, or zero.
-func (t *Timeline) lastEvent(source *Source, at playback.Moment) (uint64, error) {
+func (t *Timeline) lastEvent(source *load.Source, at playback.Moment) (uint64, error) {
 	stamps := t.stampsUpTo(at.Time)
 	if at.Event != 0 || stamps == 0 {
 		return at.Event, nil

@@ -1,10 +1,11 @@
-package ops
+package viewer
 
 import (
 	"context"
 	"slices"
 
 	"github.com/med/med/internal/app/picture"
+	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/trace"
@@ -15,7 +16,7 @@ import (
 func (v *Viewer) Condition() picture.Condition { return v.conditionOf(v.network()) }
 
 // Witness moves to a witness, and returns its paths in the network as it meets it.
-func (v *Viewer) Witness(ctx context.Context, w Witnesses, witness verdict.Witness) (picture.Scene, error) {
+func (v *Viewer) Witness(ctx context.Context, w proof.Witnesses, witness verdict.Witness) (picture.Scene, error) {
 	err := v.MoveTo(ctx, witness.At)
 	if err != nil {
 		return picture.Scene{}, err

@@ -1,4 +1,4 @@
-package ops
+package viewer
 
 import (
 	"context"

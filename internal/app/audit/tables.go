@@ -1,4 +1,6 @@
-package ops
+// Package audit compares the tables of a recording with those of another source, of live bridges
+// or of a lab.
+package audit
 
 import (
 	"context"
@@ -8,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/codec/openflow"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -22,14 +25,14 @@ const (
 	AgainstOVS = "ovs" // every bridge under OVS_RUNDIR
 )
 
-// TablesAgainst compares the switches of a state with a source, with live bridges, or with a lab. A file
+// Tables compares the switches of a state with a source, with live bridges, or with a lab. A file
 // of the name comes first.
-func TablesAgainst(ctx context.Context, state *playback.State, against string, open OpenOptions, options tables.Options) (tables.TableReport, error) {
+func Tables(ctx context.Context, state *playback.State, against string, open load.Options, options tables.Options) (tables.TableReport, error) {
 	told, held := state, state
 	var err error
 	switch _, missing := os.Stat(against); {
 	case missing == nil:
-		held, err = endOf(ctx, against, open)
+		held, err = load.End(ctx, against, open)
 	case against == AgainstLab:
 		told, err = retold(ctx, state)
 	default:
@@ -39,16 +42,6 @@ func TablesAgainst(ctx context.Context, state *playback.State, against string, o
 		return tables.TableReport{}, err
 	}
 	return tables.Compare(ctx, told, held, options)
-}
-
-func endOf(ctx context.Context, path string, options OpenOptions) (*playback.State, error) {
-	options.Topology = "" // its switches may be only some, and bear other names
-	source, err := Open(ctx, path, options)
-	if err != nil {
-		return nil, err
-	}
-	defer source.Close()
-	return source.At(ctx, playback.Moment{})
 }
 
 // stateLike returns the state of another network, at the moment of a state.

@@ -1,4 +1,4 @@
-package ops
+package viewer
 
 import (
 	"fmt"
@@ -8,18 +8,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 )
 
 func viewerOf(t *testing.T, sample string) *Viewer {
 	t.Helper()
-	source, err := Open(t.Context(), "../../../traces/samples/"+sample, OpenOptions{})
+	source, err := load.Open(t.Context(), "../../../traces/samples/"+sample, load.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { source.Close() })
-	v, err := NewViewer(t.Context(), source)
+	v, err := New(t.Context(), source)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package ops
+package proof
 
 import (
 	"context"
@@ -22,5 +22,3 @@ func (*proofLab) close() error                                           { retur
 func (*proofLab) send(context.Context, string, network.Packet) ([]trace.Path, error) {
 	return nil, errNoLab
 }
-
-func retold(context.Context, *playback.State) (*playback.State, error) { return nil, errNoLab }

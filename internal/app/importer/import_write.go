@@ -1,4 +1,4 @@
-package ops
+package importer
 
 import (
 	"context"
@@ -20,7 +20,7 @@ const (
 )
 
 // writeTrace reads and stores events on one goroutine while another indexes them.
-func (o ImportOptions) writeTrace(ctx context.Context, path string, events iter.Seq2[store.Event, error]) (store.Span, error) {
+func (o Options) writeTrace(ctx context.Context, path string, events iter.Seq2[store.Event, error]) (store.Span, error) {
 	w, err := store.Create(path)
 	if err != nil {
 		return store.Span{}, err
@@ -29,7 +29,7 @@ func (o ImportOptions) writeTrace(ctx context.Context, path string, events iter.
 	batches := make(chan []store.Event, batchQueue)
 	group.Go(func() error {
 		defer close(batches)
-		done, progress := int64(0), o.task("writing")
+		done, progress := int64(0), o.Task("writing")
 		return inBatches(events, func(batch []store.Event) error {
 			if done += int64(len(batch)); progress != nil {
 				progress(done, 0)
@@ -73,7 +73,7 @@ func inBatches(events iter.Seq2[store.Event, error], take func([]store.Event) er
 	return take(batch)
 }
 
-func (o ImportOptions) index(ctx context.Context, cache tracefile.Cache, batches <-chan []store.Event) (err error) {
+func (o Options) index(ctx context.Context, cache tracefile.Cache, batches <-chan []store.Event) (err error) {
 	behind := &writeBehind{Cache: cache}
 	behind.writes.SetLimit(1)
 	defer func() { err = errors.Join(err, behind.writes.Wait()) }()

@@ -1,5 +1,5 @@
-// Package ops holds the operations that span packages, for the commands and the web page alike.
-package ops
+// Package load opens what a user names: a trace, a capture, dumps, or a change to one of them.
+package load
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 	"github.com/med/med/network"
 )
 
-// OpenOptions adjust Open. Each may be left zero.
-type OpenOptions struct {
+// Options adjust Open. Each may be left zero.
+type Options struct {
 	// Topology is the path of a topology file.
 	Topology string
 	// Warn is told what was cut short or ignored.
@@ -33,31 +33,33 @@ type Source struct {
 }
 
 // Open opens any saved source. The caller closes it.
-func Open(ctx context.Context, path string, options OpenOptions) (*Source, error) {
-	topology, err := options.readTopology()
+func Open(ctx context.Context, path string, options Options) (*Source, error) {
+	topology, err := options.ReadTopology()
 	if err != nil {
 		return nil, err
 	}
-	saved, err := options.openSaved(ctx, input.Input{Path: path})
+	saved, err := options.OpenSaved(ctx, input.Input{Path: path})
 	if err != nil {
 		return nil, err
 	}
-	source, err := options.play(ctx, path, saved, topology)
+	source, err := options.Play(ctx, path, saved, topology)
 	if err != nil {
 		return nil, errors.Join(err, saved.Close())
 	}
 	return source, nil
 }
 
-func (o OpenOptions) readTopology() (network.Topology, error) {
+// ReadTopology reads the topology file, if one was named.
+func (o Options) ReadTopology() (network.Topology, error) {
 	if o.Topology == "" {
 		return network.Topology{}, nil
 	}
 	return topofile.Read(o.Topology)
 }
 
-func (o OpenOptions) openSaved(ctx context.Context, inputs ...input.Input) (*input.Saved, error) {
-	saved, err := input.Open(ctx, o.task("reading"), inputs...)
+// OpenSaved opens inputs as one source of events, and passes on its warnings. The caller closes it.
+func (o Options) OpenSaved(ctx context.Context, inputs ...input.Input) (*input.Saved, error) {
+	saved, err := input.Open(ctx, o.Task("reading"), inputs...)
 	if err == nil && o.Warn != nil {
 		for _, warning := range saved.Warnings {
 			o.Warn(warning)
@@ -66,10 +68,10 @@ func (o OpenOptions) openSaved(ctx context.Context, inputs ...input.Input) (*inp
 	return saved, err
 }
 
-// play surveys what was opened at path.
-func (o OpenOptions) play(ctx context.Context, path string, saved *input.Saved, topology network.Topology) (*Source, error) {
+// Play surveys what was opened at path.
+func (o Options) Play(ctx context.Context, path string, saved *input.Saved, topology network.Topology) (*Source, error) {
 	recording, err := playback.Open(ctx, saved.Source, playback.Options{
-		Topology: topology, Growing: o.Topology != "" && tracefile.IsServed(path), Progress: o.task("replaying"),
+		Topology: topology, Growing: o.Topology != "" && tracefile.IsServed(path), Progress: o.Task("replaying"),
 	})
 	if err != nil {
 		if _, ok := errors.AsType[*playback.TopologyError](err); ok {
@@ -80,7 +82,8 @@ func (o OpenOptions) play(ctx context.Context, path string, saved *input.Saved, 
 	return &Source{recording, path, saved}, nil
 }
 
-func (o OpenOptions) task(name string) func(done, total int64) {
+// Task returns the function that reports the progress of a named task, or nil.
+func (o Options) Task(name string) func(done, total int64) {
 	if o.Progress == nil {
 		return nil
 	}
@@ -105,3 +108,14 @@ func (s *Source) FirstSnapshot(limit playback.Moment) time.Time {
 
 // Close releases the source's files. A second call does nothing.
 func (s *Source) Close() error { return s.saved.Close() }
+
+// End returns the last state of a saved source, without any topology file.
+func End(ctx context.Context, path string, options Options) (*playback.State, error) {
+	options.Topology = "" // its switches may be only some, and bear other names
+	source, err := Open(ctx, path, options)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	return source.At(ctx, playback.Moment{})
+}

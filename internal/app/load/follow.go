@@ -1,4 +1,4 @@
-package ops
+package load
 
 import (
 	"context"
@@ -32,7 +32,7 @@ func (s *Source) Await(ctx context.Context) (bool, error) {
 // Grow takes in the events that the trace has gained. Players go on from where they stand.
 // Nothing else may use the source meanwhile.
 func (s *Source) Grow(ctx context.Context) error {
-	saved, err := OpenOptions{}.openSaved(ctx, input.Input{Path: s.Path})
+	saved, err := Options{}.OpenSaved(ctx, input.Input{Path: s.Path})
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,6 @@
-package ops
+// Package viewer moves through a recording in both directions, and answers what the web page asks
+// about the moment where it stands.
+package viewer
 
 import (
 	"context"
@@ -9,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/med/med/internal/app/eventlog"
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict/races"
@@ -19,7 +23,7 @@ import (
 // A Viewer stands at one moment of a source, says what the network is like there, and moves quickly
 // to any other. It is not safe for concurrent use.
 type Viewer struct {
-	*Source
+	*load.Source
 	Timeline Timeline
 	// Wiring is every link and host that holds at some time.
 	Wiring network.Topology
@@ -29,13 +33,13 @@ type Viewer struct {
 	event   uint64 // the last that has happened
 	listing listing
 	// largeEvents holds the words for dumps, which are slow to read again.
-	largeEvents map[uint64]*LogEntry
+	largeEvents map[uint64]*eventlog.Entry
 }
 
-// NewViewer returns a viewer of a source, which must stay open. Call MoveTo before asking about a moment.
-func NewViewer(ctx context.Context, source *Source) (*Viewer, error) {
+// New returns a viewer of a source, which must stay open. Call MoveTo before asking about a moment.
+func New(ctx context.Context, source *load.Source) (*Viewer, error) {
 	v := &Viewer{Source: source, Wiring: source.Topology(), cursor: cursor{source: source.Recording, reach: defaultReach}}
-	v.largeEvents = map[uint64]*LogEntry{}
+	v.largeEvents = map[uint64]*eventlog.Entry{}
 	return v, v.Timeline.Extend(ctx, source)
 }
 
@@ -111,7 +115,7 @@ type Place struct {
 	At   string    `json:"at"`
 	Time time.Time `json:"time"`
 	// Event is the last that has happened. It is nil in an empty source.
-	Event *LogEntry `json:"event"`
+	Event *eventlog.Entry `json:"event"`
 }
 
 // Place returns where the viewer stands.
@@ -124,7 +128,7 @@ func (v *Viewer) Place() (Place, error) {
 		return place, nil
 	}
 	e, err := v.Event(v.event)
-	if place.Event = new(logEntry(v.Recording, &e)); len(e.Data) > math.MaxUint16 {
+	if place.Event = new(eventlog.EntryOf(v.Recording, &e)); len(e.Data) > math.MaxUint16 {
 		v.largeEvents[v.event] = place.Event
 	}
 	return place, err

@@ -1,10 +1,8 @@
-package ops
+package proof
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
@@ -13,46 +11,6 @@ import (
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/races"
 )
-
-// ReadChange reads a change to a state: a change file, or a folder of the dumps that are wanted.
-func ReadChange(ctx context.Context, from *playback.State, path string, options OpenOptions) (change *races.Change, err error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		change, err = changeTo(ctx, from, path, options)
-		if err != nil {
-			return nil, err
-		}
-	} else if change, err = races.ReadChange(from, path); err != nil {
-		return nil, err
-	}
-	const most = 20
-	for i, warning := range change.Warnings() {
-		if options.Warn == nil || i > most {
-			break
-		} else if i == most {
-			warning = fmt.Sprintf("%s: %d more warnings", path, len(change.Warnings())-most)
-		}
-		options.Warn(warning)
-	}
-	return change, nil
-}
-
-func changeTo(ctx context.Context, from *playback.State, folder string, options OpenOptions) (*races.Change, error) {
-	options.Topology = ""
-	source, err := Open(ctx, folder, options)
-	if err != nil {
-		return nil, err
-	}
-	defer source.Close()
-	wanted, err := source.At(ctx, playback.Moment{})
-	if err != nil {
-		return nil, err
-	}
-	change, err := races.ChangeTo(from, wanted)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", folder, err)
-	}
-	return change, nil
-}
 
 // Witnesses says what the witnesses of a report refer to.
 type Witnesses struct {
@@ -78,13 +36,13 @@ func (w Witnesses) State(ctx context.Context, witness verdict.Witness) (*playbac
 }
 
 // Confirm puts each finding to real packets in its witness's state, in several labs at once.
-func (w Witnesses) Confirm(ctx context.Context, findings []verdict.Finding) ([]Proof, error) {
+func (w Witnesses) Confirm(ctx context.Context, findings []verdict.Finding) ([]Result, error) {
 	const mostLabs = 8
 	type trial struct {
 		index int
 		state *playback.State
 	}
-	proofs, trials := make([]Proof, len(findings)), make(chan trial)
+	proofs, trials := make([]Result, len(findings)), make(chan trial)
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(max(2, runtime.GOMAXPROCS(0)), mostLabs, len(findings)) {
 		group.Go(func() (err error) {

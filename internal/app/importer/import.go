@@ -1,4 +1,5 @@
-package ops
+// Package importer writes captures, dumps and other traces into one trace.
+package importer
 
 import (
 	"context"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/source/input"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
@@ -20,29 +22,29 @@ import (
 // ErrExists says that Import would have replaced a file.
 var ErrExists = errors.New("exists already")
 
-// ImportOptions adjust Import. Each may be left zero.
-type ImportOptions struct {
-	OpenOptions
+// Options adjust Import. Each may be left zero.
+type Options struct {
+	load.Options
 	// Replace allows the output to take the place of a file that exists.
 	Replace bool
 	// NoCheckpoints leaves out the trace's cache. Making that means playing every update, which takes
 	// several times as long as all else.
 	NoCheckpoints bool
 	// Cut chooses the part of the merged inputs to keep. A zero Moment leaves that end whole.
-	Cut func(whole *Source) (since, until playback.Moment, err error)
+	Cut func(whole *load.Source) (since, until playback.Moment, err error)
 }
 
 // Import writes the inputs, merged by time, as a trace with checkpoints, and returns its extent.
 // The file appears whole or not at all.
-func Import(ctx context.Context, output string, inputs []input.Input, options ImportOptions) (span store.Span, err error) {
+func Import(ctx context.Context, output string, inputs []input.Input, options Options) (span store.Span, err error) {
 	if err := checkOutput(output, options.Replace); err != nil {
 		return span, err
 	}
-	topology, err := options.readTopology()
+	topology, err := options.ReadTopology()
 	if err != nil {
 		return span, err
 	}
-	saved, err := options.openSaved(ctx, inputs...)
+	saved, err := options.OpenSaved(ctx, inputs...)
 	if err != nil {
 		return span, err
 	}
@@ -50,7 +52,7 @@ func Import(ctx context.Context, output string, inputs []input.Input, options Im
 
 	events := saved.Events(0)
 	if options.Cut != nil || options.Topology != "" {
-		whole, err := options.play(ctx, inputs[0].Path, saved, topology)
+		whole, err := options.Play(ctx, inputs[0].Path, saved, topology)
 		if err != nil {
 			return span, err
 		}
@@ -83,7 +85,7 @@ func checkOutput(path string, replace bool) error {
 
 // choose returns the events between the cuts. They open with the state at the first cut and with
 // the topology, so that they stand on their own.
-func (o ImportOptions) choose(ctx context.Context, whole *Source, topology network.Topology) (_ iter.Seq2[store.Event, error], err error) {
+func (o Options) choose(ctx context.Context, whole *load.Source, topology network.Topology) (_ iter.Seq2[store.Event, error], err error) {
 	var since, until playback.Moment
 	if o.Cut != nil {
 		if since, until, err = o.Cut(whole); err != nil {

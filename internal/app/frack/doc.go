@@ -1,0 +1,2 @@
+// Package frack runs experiments with faults, and notes each fault in the recordings that watch its node.
+package frack

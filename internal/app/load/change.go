@@ -1,0 +1,44 @@
+package load
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict/races"
+)
+
+// Change reads a change to a state: a change file, or a folder of the dumps that are wanted.
+func Change(ctx context.Context, from *playback.State, path string, options Options) (change *races.Change, err error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		change, err = changeTo(ctx, from, path, options)
+		if err != nil {
+			return nil, err
+		}
+	} else if change, err = races.ReadChange(from, path); err != nil {
+		return nil, err
+	}
+	const most = 20
+	for i, warning := range change.Warnings() {
+		if options.Warn == nil || i > most {
+			break
+		} else if i == most {
+			warning = fmt.Sprintf("%s: %d more warnings", path, len(change.Warnings())-most)
+		}
+		options.Warn(warning)
+	}
+	return change, nil
+}
+
+func changeTo(ctx context.Context, from *playback.State, folder string, options Options) (*races.Change, error) {
+	wanted, err := End(ctx, folder, options)
+	if err != nil {
+		return nil, err
+	}
+	change, err := races.ChangeTo(from, wanted)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", folder, err)
+	}
+	return change, nil
+}
