@@ -55,8 +55,8 @@ type tracer struct {
 	pending []*step.Exit
 }
 
-func (t *tracer) keepShape(s *symbolic.Shape) *symbolic.Shape { return new(*s) }
-func (t *tracer) keepExit(x *step.Exit) *step.Exit            { return t.kept.CopyOf(x) }
+func (t *tracer) KeepShape(s *symbolic.Shape) *symbolic.Shape { return new(*s) }
+func (t *tracer) KeepExit(x *step.Exit) *step.Exit            { return t.kept.CopyOf(x) }
 
 // Trace returns every path of a packet that comes in at a port. Given actions, the first node
 // performs those in place of its pipeline, as for a packet-out.
@@ -110,7 +110,7 @@ func (t *tracer) follow(at step.Place, actions []flow.Action, earlier *pool.List
 	if len(t.pending) == base {
 		// Every copy was to leave by the input port.
 		x := t.Exits[0]
-		t.pending = append(t.pending, t.keepExit(&step.Exit{End: step.End{Why: step.Hairpin, Number: at.Port}, Out: flow.PortAny, Next: x.Next, Trail: x.Trail}))
+		t.pending = append(t.pending, t.KeepExit(&step.Exit{End: step.End{Why: step.Hairpin, Number: at.Port}, Out: flow.PortAny, Next: x.Next, Trail: x.Trail}))
 	}
 	for i, end := base, len(t.pending); i < end && len(t.paths) <= step.MaxPaths; i++ {
 		x, hop := t.pending[i], &t.hops[len(t.hops)-1]

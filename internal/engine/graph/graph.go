@@ -97,10 +97,10 @@ type stepResult struct {
 	ties  []step.Tie
 }
 
-func (g *Graph) keepExit(x *step.Exit) *step.Exit { return g.exitArena.CopyOf(x) }
+func (g *Graph) KeepExit(x *step.Exit) *step.Exit { return g.exitArena.CopyOf(x) }
 
-// keepShape returns the one lasting shape that equals s, so that shapes compare as pointers.
-func (g *Graph) keepShape(s *symbolic.Shape) *symbolic.Shape {
+// KeepShape returns the one lasting shape that equals s, so that shapes compare as pointers.
+func (g *Graph) KeepShape(s *symbolic.Shape) *symbolic.Shape {
 	if first := g.arriving[0]; first != nil && first.Equal(s) {
 		return first
 	}
@@ -139,7 +139,7 @@ func (g *Graph) enteringAt(at model.End) *symbolic.Shape {
 		for word := flow.TunnelWord; word < flow.MarkWord; word++ {
 			s.Free[word] = ^g.Scope.Term(word).Mask
 		}
-		g.arriving[1] = g.keepShape(&s)
+		g.arriving[1] = g.KeepShape(&s)
 	}
 	return g.arriving[1]
 }
@@ -287,7 +287,7 @@ func (g *Graph) expand(v *Vertex) {
 // gather appends a vertex's exits to g.scratch.
 func (g *Graph) gather(v *Vertex, version bdd.Set) {
 	if end, ok := step.Refused(v.Place); ok && v.actions == nil {
-		g.scratch = append(g.scratch, g.keepExit(&step.Exit{End: end, When: bdd.Full, May: bdd.Full, Out: flow.PortAny}))
+		g.scratch = append(g.scratch, g.KeepExit(&step.Exit{End: end, When: bdd.Full, May: bdd.Full, Out: flow.PortAny}))
 		return
 	}
 	result := g.stepOf(v, version)

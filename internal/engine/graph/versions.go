@@ -32,7 +32,7 @@ func (g *Graph) gatherVersions(v *Vertex) {
 				return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.Next == x.Next && y.Binds == x.Binds
 			})
 			if i < 0 {
-				guarded := g.keepExit(x)
+				guarded := g.KeepExit(x)
 				guarded.When, guarded.May = when, may
 				g.scratch = append(g.scratch, guarded)
 			} else {

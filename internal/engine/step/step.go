@@ -94,7 +94,7 @@ type Tie struct {
 // A Keeper makes lasting what a step returns.
 type Keeper interface {
 	KeepShape(*symbolic.Shape) *symbolic.Shape
-	keepExit(*Exit) *Exit
+	KeepExit(*Exit) *Exit
 }
 
 // A Run is the working state of one step.
@@ -173,7 +173,7 @@ func (r *Run) AddExit(t *Thread, x Exit) *Exit {
 	if x.NotFrom == 0 {
 		x.NotFrom = fromAnyPort
 	}
-	kept := r.keepExit(&x)
+	kept := r.KeepExit(&x)
 	r.Exits = append(r.Exits, kept)
 	return kept
 }
@@ -224,7 +224,7 @@ func (r *Run) AppendFrom(exits []*Exit, x *Exit, at Place) []*Exit {
 	alone := x.Alone
 	if at.Port == TheEntry && x.NotFrom < flow.PortMax {
 		back := EnteredAt(r.Sets, x.NotFrom)
-		onward := r.keepExit(x)
+		onward := r.KeepExit(x)
 		onward.When, onward.May = r.Sets.Minus(x.When, back), r.Sets.Minus(x.May, back)
 		exits, alone = append(exits, onward), r.Sets.And(alone, back)
 	} else if x.NotFrom == fromAnyPort || x.NotFrom != at.Port && x.NotFrom != FromNoPort {
@@ -232,7 +232,7 @@ func (r *Run) AppendFrom(exits []*Exit, x *Exit, at Place) []*Exit {
 	}
 	add := func(when bdd.Set, excused bool) {
 		if when != bdd.Empty {
-			exits = append(exits, r.keepExit(&Exit{
+			exits = append(exits, r.KeepExit(&Exit{
 				End:  End{Why: Hairpin, Number: x.Out, Excused: excused || x.Next.Packet.Guessed},
 				When: when, May: r.Sets.Sometimes(when, symbolic.FirstChoice),
 				Out: flow.PortAny, Steering: x.Steering, Next: Place{Packet: x.Next.Packet}, Trail: x.Trail,
