@@ -25,6 +25,10 @@ type Path struct {
 	Again model.End
 	// Packet is the header at the end.
 	Packet *flow.Header
+	// Shape is that header with the sessions that the packet has made.
+	Shape *symbolic.Shape
+	// Steering is what the last node went by.
+	Steering step.Steering
 }
 
 // A Hop is a path's way through one node.
@@ -61,11 +65,16 @@ func (t *tracer) KeepExit(x *step.Exit) *step.Exit            { return t.kept.Co
 // Trace returns every path of a packet that comes in at a port. Given actions, the first node
 // performs those in place of its pipeline, as for a packet-out.
 func (e *Engine) Trace(at model.End, packet *flow.Header, actions []flow.Action) []Path {
+	return e.TraceShape(at, &symbolic.Shape{Value: *packet}, actions)
+}
+
+// TraceShape is Trace for a shape of constants, which may be a packet of a connection.
+func (e *Engine) TraceShape(at model.End, packet *symbolic.Shape, actions []flow.Action) []Path {
 	t := &e.tracer
 	t.Engine, t.paths, t.hops, t.pending = e, nil, t.hops[:0], t.pending[:0]
 	t.kept.Reset()
 	e.Prepare(t, true)
-	start := step.Place{Node: at.Node, Port: at.Port, Packet: &symbolic.Shape{Value: *packet}}
+	start := step.Place{Node: at.Node, Port: at.Port, Packet: packet}
 	if err := bdd.Guard(func() { t.enter(start, actions) }); err != nil {
 		t.hops = t.hops[:1]
 		t.end(step.End{Why: step.TooComplex, Name: "choices for one packet"}, start.Packet)
@@ -74,7 +83,7 @@ func (e *Engine) Trace(at model.End, packet *flow.Header, actions []flow.Action)
 }
 
 func (t *tracer) end(end step.End, packet *symbolic.Shape) *Path {
-	t.paths = append(t.paths, Path{End: end, Hops: slices.Clone(t.hops), Packet: &packet.Value})
+	t.paths = append(t.paths, Path{End: end, Hops: slices.Clone(t.hops), Packet: &packet.Value, Shape: packet})
 	return &t.paths[len(t.paths)-1]
 }
 
@@ -119,7 +128,7 @@ func (t *tracer) follow(at step.Place, actions []flow.Action, earlier *pool.List
 		case len(t.paths) == step.MaxPaths:
 			t.end(step.End{Why: step.TooComplex, Name: fmt.Sprint(step.MaxPaths, " paths")}, at.Packet)
 		case x.Why != step.GoesOn:
-			t.end(x.End, x.Next.Packet)
+			t.end(x.End, x.Next.Packet).Steering = x.Steering
 		case x.Next.Resume.Active:
 			t.follow(x.Next, nil, x.Trail.With(step.Use{Remark: "back from the connection tracker as " + conntrack.StateOf(x.Next.Packet)}))
 		default:

@@ -1,4 +1,8 @@
-// Package conntrack is the connection tracker.
+// Package conntrack is the connection tracker that Open vSwitch and netfilter share.
+//
+// It answers in one of two ways. The packets of a connection, which are its first packet and the reply,
+// meet the sessions that the first has made on each machine and in each zone: see [Tracker.Lookup]. Any
+// other packet brings its answer along in its ct_next fields: see [Tracker.Answer].
 package conntrack
 
 import (
@@ -14,8 +18,10 @@ import (
 // A Tracker answers for the connections of packets, and translates them.
 type Tracker struct{ *step.Run }
 
+// TrackedAndValid holds the packets that can have a session.
 var TrackedAndValid = symbolic.Matching(flow.CTState, flow.CTTracked, flow.CTTracked|flow.CTInvalid)
 
+// UseOriginalTuple swaps a packet's own tuple with its connection's original one.
 func UseOriginalTuple(key *symbolic.Shape) {
 	for _, pair := range symbolic.Tuple {
 		original, current := key.Read(pair.Original.Span()), key.Read(pair.Current.Span())
@@ -92,7 +98,7 @@ func (r *Tracker) flag(t *step.Thread, state uint64) {
 // Translate performs nat within ct, and keeps t. The datapath rewrites the packet, but the rules
 // that it meets before it is recirculated still see the old addresses.
 func (r *Tracker) Translate(t *step.Thread, a flow.NAT) {
-	if !a.Src && !a.Dst {
+	if !a.Src && !a.Dst && !InConnection(t) {
 		r.Assume(r.At.Node, step.NoTranslation, "")
 	}
 	if !a.AddrMin.IsValid() {
@@ -145,6 +151,7 @@ func (r *Tracker) Overwrite(t *step.Thread, dst flow.Slice, b symbolic.BitString
 	}
 }
 
+// StateOf returns a packet's ct_state as text.
 func StateOf(packet *symbolic.Shape) string {
 	return ofctl.FormatValue(flow.CTState, packet.Value.Get(flow.CTState), flow.Ones(flow.CTState.Span().Bits))
 }

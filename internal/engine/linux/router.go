@@ -216,6 +216,7 @@ func (r *Router) follow(t *step.Thread, l lookup, effect routed) {
 			inner := lookup{in: link.Name, vrf: link, ipv6: l.ipv6, vrfs: l.vrfs + 1}
 			r.applyPolicy(t, inner, r.policy(inner))
 		default:
+			t.ToGateway = hops[i].Via.IsValid() || t.ByDefault
 			r.emit(t, hops[i], hops[i].Link)
 		}
 	})

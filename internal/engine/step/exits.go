@@ -77,7 +77,7 @@ func (r *Run) Deliver(t *Thread, out uint32) {
 	}
 	wrong, right := r.Split(t, astray)
 	if right != nil {
-		r.Finish(right, End{Why: EdgePort, Number: out}).Out = out
+		r.Finish(right, End{Why: EdgePort, Number: out, ToGateway: t.ToGateway}).Out = out
 	}
 	if wrong != nil {
 		r.Finish(wrong, End{Why: WrongHost, Number: out}).Out = out

@@ -104,8 +104,10 @@ type End struct {
 	// Excused marks a loss that says nothing of the network's health, such as that of a packet
 	// whose destination lies behind the edge port that it came in by.
 	Excused bool
-	Number  uint32 // a port, table or group
-	Name    string
+	// ToGateway marks a packet that a router hands to a gateway at an edge port.
+	ToGateway bool
+	Number    uint32 // a port, table or group
+	Name      string
 }
 
 // Outcome returns the kind of ending.

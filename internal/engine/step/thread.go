@@ -38,6 +38,8 @@ type course struct {
 	Skips         Skip
 	InPortWritten bool
 	ByDefault     bool
+	// ToGateway says that a router sends the packets to a gateway, and not straight to their destination.
+	ToGateway bool
 }
 
 // MaxResubmits is Open vSwitch's limit on the resubmits of one packet. Past it, every copy is dropped.

@@ -23,6 +23,9 @@ type Shape struct {
 	Aged bool
 	// Guessed says that a router did not know the destination MAC address.
 	Guessed bool
+	// Sessions is nil unless the packets are those of a connection; package conntrack says what it holds.
+	// It comes from a Keeper, and compares as a pointer.
+	Sessions *Shape
 }
 
 type Move struct{ To, From uint16 }
@@ -143,7 +146,7 @@ func (s *Shape) Blank(from, to int) bool {
 
 func (s *Shape) Equal(other *Shape) bool {
 	return s == other || s.Value == other.Value && s.Free == other.Free && s.Aged == other.Aged &&
-		s.Guessed == other.Guessed && slices.Equal(s.Moves, other.Moves)
+		s.Guessed == other.Guessed && s.Sessions == other.Sessions && slices.Equal(s.Moves, other.Moves)
 }
 
 // EqualButTTL reports whether a packet of one shape that comes back in the other has looped.
@@ -162,6 +165,9 @@ func (s *Shape) EqualButTTL(other *Shape) bool {
 func (s *Shape) Hash() uint64 {
 	const odd = 0x9e3779b97f4a7c15
 	h := uint64(len(s.Moves))
+	for session := s.Sessions; session != nil; session = session.Sessions {
+		h = h*odd + session.Value.Get(flow.Metadata).Lo + session.Value.Get(flow.CTZone).Lo
+	}
 	for word, value := range &s.Value {
 		h = bits.RotateLeft64(h, 5) ^ (value+3*s.Free[word]+uint64(word))*odd
 	}
