@@ -38,6 +38,8 @@ type Event struct {
 	Kind Kind
 	// Data is never changed once the event is yielded, so a reader may keep it.
 	Data []byte
+
+	value *value // in place of Data; see Unencoded
 }
 
 // A Source is a recording: a trace, or a capture or dumps read on the fly.

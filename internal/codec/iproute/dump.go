@@ -114,7 +114,7 @@ func Read(file textfile.File, kind Kind, family Family) (dump routing.Dump, warn
 	}
 	switch kind {
 	case Routes:
-		dump.Routes = settleRoutes(readEach(&r, r.joinRoutes(lines), (*words).route), family)
+		dump.Routes = r.routes(lines, family)
 	case Rules:
 		dump.Rules = settleRules(readEach(&r, lines, (*words).listedRule), family)
 	case Nexthops:
@@ -152,9 +152,11 @@ func (r *reader) check(line textfile.Line, err error) {
 
 // items returns the lines of a dump as text, whether or not it is JSON.
 func (r *reader) items(lines []textfile.Line, kind Kind) ([]textfile.Line, error) {
-	var items []textfile.Line
+	items := lines[:0]
 	for i := 0; i < len(lines); i++ {
 		switch line := lines[i]; {
+		case line.Text[0] <= '9' && !strings.Contains(line.Text, "ip: "): // far quicker than the patterns
+			items = append(items, line)
 		case noTable.MatchString(line.Text):
 			if i+1 < len(lines) && lines[i+1].Text == "Dump terminated" {
 				i++
@@ -219,51 +221,6 @@ func (w *words) listedRule() rule {
 }
 
 func continuesNexthop(text string) bool { return split(text).accept("stats:", "hw_stats") }
-
-// joinRoutes puts each route on one line, and leaves out what is no IP route: cached exceptions,
-// MPLS routes, and the copy of a nexthop object that ip -d adds.
-func (r *reader) joinRoutes(lines []textfile.Line) []textfile.Line {
-	var routes []textfile.Line
-	var parts []string
-	var start textfile.Line
-	flush := func() {
-		start.Text = strings.Join(parts, " ")
-		switch {
-		case len(parts) == 0:
-		case mplsLine.MatchString(parts[0]):
-			r.warn(start, "MED does not follow MPLS routes")
-		default:
-			routes = append(routes, start)
-		}
-		parts = parts[:0]
-	}
-	for _, line := range lines {
-		for part := range strings.SplitSeq(line.Text, `\`) {
-			part = strings.TrimSpace(part)
-			switch first, _, _ := strings.Cut(part, " "); strings.ToLower(first) {
-			case "", "nh_info":
-			case "cache":
-				parts = parts[:0]
-			case "nexthop":
-				w := split(part)
-				if len(parts) == 0 {
-					w.failf("a nexthop with no route above it")
-				} else if !mplsLine.MatchString(parts[0]) {
-					for w.accept("nexthop") { // so that an error names this line, not the route's first
-						w.multipathHop(new(route))
-					}
-				}
-				r.check(line, w.err)
-				parts = append(parts, part)
-			default:
-				flush()
-				start, parts = line, append(parts, part)
-			}
-		}
-	}
-	flush()
-	return routes
-}
 
 func (r *reader) links(lines []textfile.Line, kind Kind) routing.Dump {
 	var l linkReader

@@ -25,6 +25,11 @@ var routeExtras = map[string]int{
 // A route is a routing.Route being read. Until settle is called, a default route has a zero Dst.
 type route struct {
 	routing.Route
+	routeSigns
+}
+
+// routeSigns are what a route's text shows of its family.
+type routeSigns struct {
 	family    Family
 	hasPref   bool // ip prints a preference with every IPv6 route, and with no other
 	hasMetric bool
@@ -186,38 +191,6 @@ func (r *route) settle(otherwise Family) routing.Route {
 		r.Dst = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 	}
 	return r.Route
-}
-
-// settleRoutes gives each default route of a dump its family. ip lists IPv4 before IPv6, and
-// prints a metric with every IPv6 route and, since 2015, a preference.
-func settleRoutes(routes []route, family Family) []routing.Route {
-	var printsPref, hasIPv4, hasIPv6 bool
-	for i := range routes {
-		r := &routes[i]
-		if r.hasPref && r.family == AnyFamily {
-			r.family = IPv6
-		}
-		printsPref = printsPref || r.hasPref
-		hasIPv4 = hasIPv4 || r.family == IPv4
-		hasIPv6 = hasIPv6 || r.family == IPv6
-	}
-	settled := make([]routing.Route, len(routes))
-	amongIPv6 := hasIPv6 && !hasIPv4
-	for i := range routes {
-		r := &routes[i]
-		guess := family
-		if guess == AnyFamily && amongIPv6 && r.hasMetric && !printsPref {
-			guess = IPv6
-		}
-		if r.family != AnyFamily {
-			amongIPv6 = r.family == IPv6
-		}
-		if r.Table == 0 {
-			r.Table = routing.TableMain
-		}
-		settled[i] = r.settle(guess)
-	}
-	return settled
 }
 
 // FormatRoute writes a route as "ip route show table all" does. Each hop of a multipath route has

@@ -40,9 +40,9 @@ func ReadFlows(file textfile.File, names *Names) (Dump[Flow], error) {
 
 func readFlows(file textfile.File, names *Names) (Dump[Flow], error) {
 	var firstInTable [256]int // the index of each table's first flow, plus one
-	p := parser{names: names, chunk: min(len(file.Lines), 1024)}
+	whole := parseLines(file.Lines, names)
 	read := func(d *dumpReader[Flow], lines []textfile.Line) (taken int, err error) {
-		if taken = 1; !p.wholeFlow(d, lines) {
+		if taken = 1; !whole.take(d, lines) {
 			if taken, err = readItem(d, lines, names, continuesFlow, (*parser).addedFlow); err != nil {
 				return taken, err
 			}
@@ -58,31 +58,10 @@ func readFlows(file textfile.File, names *Names) (Dump[Flow], error) {
 	return readDump(file, dumpKind[Flow]{"dump-flows", startsFlow, read})
 }
 
-// wholeFlow is the quick way for a flow on one line. It reports whether the first line was one.
-func (p *parser) wholeFlow(d *dumpReader[Flow], lines []textfile.Line) bool {
-	text := CutComment(content(lines[0].Text))
-	if len(lines) > 1 {
-		var item wrapped
-		if item.noteEnd(text, len(lines[0].Text), d.width); mayContinue(&item, textfile.TrimIndent(lines[1].Text)) {
-			return false
-		}
-	}
-	p.err = nil
-	f := p.addedFlow(text)
-	if p.err == nil {
-		d.add(f, lines[0].Number)
-	}
-	return p.err == nil
-}
-
 // mayContinue reports whether next may be the rest of a flow that reads as a whole one without it.
 // Outside parentheses actions have no equals sign, and the first line of a flow has one.
 func mayContinue(item *wrapped, next string) bool {
-	if !item.broken && !strings.HasPrefix(next, ",") {
-		return false
-	}
-	before, _, found := strings.Cut(next, "=")
-	return !found || strings.Contains(before, "(")
+	return (item.broken || strings.HasPrefix(next, ",")) && !hasKey(next)
 }
 
 // addedFlow reads a flow, after the "add" that a file for add-flows may have.

@@ -23,7 +23,11 @@ func readPortLine(d *dumpReader[flow.Port], lines []textfile.Line) (int, error) 
 	var p parser
 	taken, text := 1, content(lines[0].Text)
 	label, value, _ := strings.Cut(strings.ToLower(text), ":")
-	switch found := portLine.FindStringSubmatch(text); {
+	var found []string
+	if strings.Contains(text, "): ") {
+		found = portLine.FindStringSubmatch(text)
+	}
+	switch {
 	case found != nil:
 		port := flow.Port{Number: p.port(found[1]), Name: found[2], MAC: [6]byte(p.mac(found[3]).AppendBytes(nil, 6))}
 		d.add(port, lines[0].Number)

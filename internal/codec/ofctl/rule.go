@@ -66,7 +66,7 @@ func (p *parser) flowLine(line *flowLine, s string) {
 			if len(t.text) == len(key) {
 				p.fail(`expected "actions=", with no space before the equals sign`)
 			}
-			line.Actions, line.hasActions = p.actions(t.fromValue), true
+			line.Actions, line.hasActions = p.ruleActions(t.fromValue), true
 		} else if p.ruleOption(line, key, t.value) {
 			p.blame(nil, key)
 		} else if t.value != "" || !line.setFlag(key) {

@@ -20,9 +20,10 @@ type parser struct {
 	foreign string
 	depth   int
 	// With chunk above zero, the parser serves many items and allocates for that many at once.
-	chunk       int
-	freeTerms   []flow.Term
-	freeActions []flow.Action
+	chunk        int
+	freeTerms    []flow.Term
+	freeActions  []flow.Action
+	knownActions map[string][]flow.Action // by their text
 }
 
 // carve returns an empty slice with room for n elements, out of *free where it can.

@@ -43,19 +43,26 @@ func Read(path string) (File, error) {
 		return File{}, err
 	}
 	defer func() { _ = in.Close() }()
-	return Decode(path, in)
+	var size int64
+	if info, err := in.Stat(); err == nil {
+		size = info.Size()
+	}
+	return decodeFile(path, in, size)
 }
 
 // Decode reads text that may be gzipped. It is UTF-8, unless a byte order mark says UTF-16.
-func Decode(name string, r io.Reader) (File, error) {
-	text, err := decode(r, MaxSize)
+func Decode(name string, r io.Reader) (File, error) { return decodeFile(name, r, 0) }
+
+func decodeFile(name string, r io.Reader, size int64) (File, error) {
+	text, err := decode(r, size, MaxSize)
 	if err != nil {
 		return File{}, &Error{File: name, Err: err}
 	}
 	return FromString(name, text), nil
 }
 
-func decode(r io.Reader, limit int64) (string, error) {
+// decode makes room for the expected number of bytes at once.
+func decode(r io.Reader, expected, limit int64) (string, error) {
 	buffered := bufio.NewReader(r)
 	r = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
@@ -67,7 +74,8 @@ func decode(r io.Reader, limit int64) (string, error) {
 	}
 	r = transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder()))
 	var text strings.Builder
-	size, err := io.Copy(&text, io.LimitReader(r, limit+1))
+	text.Grow(int(min(expected, limit)))
+	size, err := io.CopyBuffer(&text, io.LimitReader(r, limit+1), make([]byte, min(expected+4096, 128<<10)))
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return "", errors.New("the file is cut short")
@@ -86,7 +94,12 @@ func decode(r io.Reader, limit int64) (string, error) {
 // FromString splits text into lines, which may end in LF, CRLF or CR.
 func FromString(name, text string) File {
 	lines := make([]Line, 0, strings.Count(text, "\n")+1)
+	hasCR := strings.Contains(text, "\r")
 	for ended := range strings.Lines(text) {
+		if !hasCR {
+			lines = append(lines, Line{len(lines) + 1, strings.TrimSuffix(ended, "\n")})
+			continue
+		}
 		for line := range strings.SplitSeq(strings.TrimRight(ended, "\r\n"), "\r") {
 			lines = append(lines, Line{len(lines) + 1, line})
 		}

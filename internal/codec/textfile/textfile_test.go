@@ -39,7 +39,7 @@ func TestUnreadableFilesAreRefused(t *testing.T) {
 			t.Errorf("%q gives %v, want %s", saved, err, want)
 		}
 	}
-	if _, err := decode(strings.NewReader(zipped(strings.Repeat("a", 1<<20+1))), 1<<20); err == nil || !strings.Contains(err.Error(), "more than 1 MiB") {
+	if _, err := decode(strings.NewReader(zipped(strings.Repeat("a", 1<<20+1))), 0, 1<<20); err == nil || !strings.Contains(err.Error(), "more than 1 MiB") {
 		t.Errorf("a file past the limit gives %v", err)
 	}
 }

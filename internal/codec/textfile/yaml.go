@@ -1,6 +1,7 @@
 package textfile
 
 import (
+	"cmp"
 	"encoding"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -33,6 +35,30 @@ func (l *Located[T]) UnmarshalYAML(node *yaml.Node) error {
 	return DecodeNode(node, &l.Value)
 }
 
+// A Map is a map that may have many keys. The YAML library compares each key with every other.
+type Map[T any] map[string]T
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (m *Map[T]) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind != yaml.MappingNode || slices.ContainsFunc(node.Content, func(n *yaml.Node) bool { return n.ShortTag() == "!!merge" }) {
+		return DecodeNode(node, (*map[string]T)(m))
+	}
+	*m = make(Map[T], len(node.Content)/2)
+	lines := make(map[string]int, len(node.Content)/2)
+	for pair := range slices.Chunk(node.Content, 2) {
+		var key string
+		var value T
+		if err := cmp.Or(DecodeNode(pair[0], &key), DecodeNode(pair[1], &value)); err != nil {
+			return err
+		}
+		if line, repeated := lines[key]; repeated {
+			return File{}.Errorf(pair[0].Line, "mapping key %q already defined at line %d", key, line)
+		}
+		(*m)[key], lines[key] = value, pair[0].Line
+	}
+	return nil
+}
+
 // DecodeYAML decodes f, which is YAML or JSON, into what the pointer into points to. The keys of a
 // struct may be in any letter case, with "-" or "_". An unknown or repeated key is an *Error with
 // its line. An empty file leaves the value as it is.
@@ -41,7 +67,10 @@ func (f File) DecodeYAML(into any) error {
 	if len(text) > maxYAML {
 		return f.Errorf(0, "more than %d MiB of YAML or JSON, which is the limit", maxYAML>>20)
 	}
-	text = notYAML.ReplaceAllString(strings.ReplaceAll(text, "\u00a0", " "), "")
+	text = strings.ReplaceAll(text, "\u00a0", " ")
+	if strings.Contains(text, "//") || strings.Contains(text, "/*") || strings.Contains(text, "```") {
+		text = notYAML.ReplaceAllString(text, "")
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for seen := false; ; {
 		var document yaml.Node
@@ -66,6 +95,10 @@ func (f File) DecodeYAML(into any) error {
 // DecodeNode is the strict decoding of DecodeYAML, for a type's own UnmarshalYAML method. Such a
 // method reports a mistake as an *Error with only its Line and Err set.
 func DecodeNode(node *yaml.Node, into any) error {
+	if text, ok := into.(*string); ok && node.Kind == yaml.ScalarNode && node.ShortTag() == "!!str" {
+		*text = node.Value
+		return nil
+	}
 	if err := (shapes{}).check(node, reflect.TypeOf(into)); err != nil {
 		return err
 	}
@@ -129,11 +162,25 @@ func (seen shapes) check(node *yaml.Node, t reflect.Type) error {
 	return nil
 }
 
-func decodesItself(t reflect.Type) bool {
+// perType remembers what a function says of each type, since reflection is slow.
+func perType[T any](f func(reflect.Type) T) func(reflect.Type) T {
+	var known sync.Map
+	return func(t reflect.Type) T {
+		answer, ok := known.Load(t)
+		if !ok {
+			answer, _ = known.LoadOrStore(t, f(t))
+		}
+		return answer.(T)
+	}
+}
+
+var structKeys = perType(keysOf)
+
+var decodesItself = perType(func(t reflect.Type) bool {
 	pointer := reflect.PointerTo(t)
 	return t.Kind() == reflect.Interface || t == reflect.TypeFor[yaml.Node]() ||
 		pointer.Implements(reflect.TypeFor[yaml.Unmarshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
-}
+})
 
 func kindOf(t reflect.Type) yaml.Kind {
 	switch t.Kind() {
@@ -147,11 +194,13 @@ func kindOf(t reflect.Type) yaml.Kind {
 }
 
 func (seen shapes) checkKeys(node *yaml.Node, t reflect.Type) error {
-	fields := keysOf(t)
-	names := slices.Sorted(maps.Keys(fields))
+	fields := structKeys(t)
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, valueType := pair[0], t
-		if key.ShortTag() != "!!merge" {
+		if exact := fields[key.Value]; exact != nil {
+			valueType = exact
+		} else if key.ShortTag() != "!!merge" {
+			names := slices.Sorted(maps.Keys(fields))
 			i := slices.IndexFunc(names, func(name string) bool { return foldKey(name) == foldKey(key.Value) })
 			if i < 0 {
 				return File{}.Errorf(key.Line, "unknown key %q (the keys here are %s)%s", key.Value, strings.Join(names, ", "), Suggest(key.Value, names))

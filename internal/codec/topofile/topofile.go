@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -21,7 +20,7 @@ type text = textfile.Located[string]
 
 type document struct {
 	Links []textfile.Located[[]text]
-	Hosts map[string]textfile.Located[host]
+	Hosts textfile.Map[textfile.Located[host]]
 }
 
 type host struct {
@@ -69,8 +68,13 @@ func Parse(file textfile.File) (network.Topology, error) {
 			t.Links = append(t.Links, link)
 		}
 	}
-	byPlace := func(a, b string) int { return cmp.Or(doc.Hosts[a].Line-doc.Hosts[b].Line, strings.Compare(a, b)) }
-	for _, name := range slices.SortedFunc(maps.Keys(doc.Hosts), byPlace) {
+	names := make([]text, 0, len(doc.Hosts))
+	for name, h := range doc.Hosts {
+		names = append(names, text{Value: name, Line: h.Line})
+	}
+	slices.SortFunc(names, func(a, b text) int { return cmp.Or(a.Line-b.Line, strings.Compare(a.Value, b.Value)) })
+	for _, located := range names {
+		name := located.Value
 		hosts, line, err := parseHost(name, doc.Hosts[name].Value)
 		if err != nil {
 			return network.Topology{}, file.Errorf(cmp.Or(line, doc.Hosts[name].Line), "host %q: %w", name, err)

@@ -35,6 +35,14 @@ type entry[T comparable] struct {
 	item  T
 }
 
+func newEntry[T comparable](m flow.Match, item T) entry[T] {
+	e := entry[T]{terms: m.Terms, item: item}
+	if len(m.Terms) > 0 {
+		e.first = m.Terms[0]
+	}
+	return e
+}
+
 const free = 2
 
 // Len returns the number of items.
@@ -42,15 +50,11 @@ func (x *Index[T]) Len() int { return x.size }
 
 // Insert files item under m, which must not change while it is filed.
 func (x *Index[T]) Insert(m flow.Match, item T) {
-	e := entry[T]{terms: m.Terms, item: item}
-	if len(m.Terms) > 0 {
-		e.first = m.Terms[0]
-	}
 	leaf := x.leaf(m)
 	if len(leaf.entries) == leafSize && cap(leaf.entries) == leafSize { // it is about to split, so do not double it
 		leaf.entries = append(make([]entry[T], 0, leafSize+1), leaf.entries...)
 	}
-	leaf.entries = append(leaf.entries, e)
+	leaf.entries = append(leaf.entries, newEntry(m, item))
 	x.size++
 	// A leaf of equal matches cannot be split, so try again only each time that it has doubled.
 	if n := len(leaf.entries) - 1; n >= leafSize && n&(n-1) == 0 {
@@ -194,31 +198,34 @@ func (n *node[T]) prune(m flow.Match) {
 	}
 }
 
-// split divides a leaf at the bit that a query is likeliest to know: one on which entries disagree
-// before one that some ignore, pipeline metadata before the frame, and high bits before low ones.
-func (n *node[T]) split() {
-	var zeros, ones, common flow.Header
-	var users [flow.Words]int
-	for _, e := range n.entries {
-		for _, t := range e.terms {
-			if users[t.Word]++; users[t.Word] == 1 {
-				common[t.Word] = t.Mask
+// chooseBit finds the bit that a query is likeliest to know, from every stride-th entry: one on which
+// entries disagree before one that some ignore, pipeline metadata before the frame, and high bits
+// before low ones. It reports whether any bit tells those entries apart.
+func (n *node[T]) chooseBit(entries []entry[T], stride int) bool {
+	var words [flow.Words]struct {
+		zeros, ones, common uint64
+		users               int
+	}
+	var used uint64 // a bit for each word
+	count := 0
+	for i := 0; i < len(entries); i, count = i+stride, count+1 {
+		for _, t := range entries[i].terms {
+			w := &words[t.Word]
+			if w.users++; w.users == 1 {
+				w.common, used = t.Mask, used|1<<t.Word
 			}
-			zeros[t.Word] |= t.Mask &^ t.Value
-			ones[t.Word] |= t.Value
-			common[t.Word] &= t.Mask
+			w.zeros, w.ones, w.common = w.zeros|t.Mask&^t.Value, w.ones|t.Value, w.common&t.Mask
 		}
 	}
 	best := 0
-	for word := range flow.Words {
-		if users[word] == 0 {
-			continue
+	for ; used != 0; used &= used - 1 {
+		word := bits.TrailingZeros64(used)
+		w := &words[word]
+		if w.users < count {
+			w.common = 0
 		}
-		if users[word] < len(n.entries) {
-			common[word] = 0
-		}
-		disputed := zeros[word] & ones[word]
-		for rank, candidates := range [...]uint64{(zeros[word] | ones[word]) &^ common[word], disputed, disputed & common[word]} {
+		disputed := w.zeros & w.ones
+		for rank, candidates := range [...]uint64{(w.zeros | w.ones) &^ w.common, disputed, disputed & w.common} {
 			score := 2*rank + 1
 			if word >= flow.PipelineWord {
 				score++
@@ -228,7 +235,15 @@ func (n *node[T]) split() {
 			}
 		}
 	}
-	if best == 0 {
+	return best > 0
+}
+
+// The words of a header must fit the bits of chooseBit's set.
+const _ = uint64(1) << (flow.Words - 1)
+
+// split divides a leaf, unless its entries are all alike.
+func (n *node[T]) split() {
+	if !n.chooseBit(n.entries, 1) {
 		return
 	}
 	n.branches = new([3]node[T])

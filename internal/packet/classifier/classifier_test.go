@@ -42,6 +42,9 @@ func TestAgreesWithAList(t *testing.T) {
 					original.Remove(m, item)
 				}
 			}
+			if step%100 == 50 { // one that is built at once must go on like any other
+				x = Build(slices.Sorted(maps.Keys(held)), func(item int) flow.Match { return held[item] })
+			}
 			query := randomMatch(r)
 			header := query.Header()
 			check := func(what string, got []int, keep func(flow.Match) bool) {

@@ -22,12 +22,26 @@ func (d *Dump) Merge(other Dump) {
 	d.Neighbours = union(d.Neighbours, other.Neighbours, func(n Neighbour) Neighbour { return Neighbour{Link: n.Link, Addr: n.Addr} })
 	d.Nexthops = union(d.Nexthops, other.Nexthops, func(n Nexthop) uint32 { return n.ID })
 	d.Rules = union(d.Rules, other.Rules, func(r Rule) Rule { return r })
+	d.mergeRoutes(other.Routes)
+}
+
+func (d *Dump) mergeRoutes(more []Route) {
+	hasFamily := func(routes []Route, ipv6 bool) bool {
+		return slices.ContainsFunc(routes, func(r Route) bool { return r.Dst.Addr().Is6() == ipv6 })
+	}
+	if len(d.Routes) > 0 && len(more) > 0 {
+		// Each family usually has a file of its own, and then no route need be compared.
+		if ipv6 := more[0].Dst.Addr().Is6(); !hasFamily(more, !ipv6) && !hasFamily(d.Routes, ipv6) {
+			d.Routes = slices.Concat(d.Routes, more)
+			return
+		}
+	}
 	type identity struct {
 		key   RouteKey
 		kind  RouteType
 		first Hop
 	}
-	d.Routes = union(d.Routes, other.Routes, func(r Route) identity {
+	d.Routes = union(d.Routes, more, func(r Route) identity {
 		id := identity{key: r.Key(), kind: r.Type}
 		if len(r.Hops) > 0 {
 			id.first = Hop{Link: r.Hops[0].Link, Via: r.Hops[0].Via}
@@ -113,7 +127,8 @@ func DefaultRules(ipv6 bool) []Rule {
 // findVRFs recognises a VRF by its routes: the kernel puts the local routes of an interface in the
 // table "local" unless the interface is in a VRF.
 func (d *Dump) findVRFs() {
-	for _, r := range d.Routes {
+	for i := range d.Routes {
+		r := &d.Routes[i]
 		if r.Type != Local || r.Protocol != "kernel" || r.Table == TableLocal || r.Table == TableMain || len(r.Hops) != 1 {
 			continue
 		}
@@ -129,7 +144,7 @@ func (d *Dump) findVRFs() {
 }
 
 // vrfOf names the VRF of a link that has a local route in the VRF's table.
-func (d *Dump) vrfOf(name string, local Route) string {
+func (d *Dump) vrfOf(name string, local *Route) string {
 	isMaster := slices.ContainsFunc(d.Links, func(l Link) bool { return l.Master == name })
 	switch link := d.Link(name); {
 	case link == nil:
@@ -160,7 +175,8 @@ func (d *Dump) numberTables() {
 			numbers[link.Name] = link.Table
 		}
 	}
-	for _, r := range d.Routes { // a VRF's table may go by another name than the VRF
+	for i := range d.Routes { // a VRF's table may go by another name than the VRF
+		r := &d.Routes[i]
 		if r.TableName != "" && r.Type == Local && r.Protocol == "kernel" && len(r.Hops) == 1 {
 			numbers[r.TableName] = numbers[d.vrfOf(r.Hops[0].Link, r)]
 		}
@@ -180,7 +196,8 @@ func (d *Dump) OwnAddresses() []netip.Addr {
 	for _, a := range d.Addresses {
 		own = append(own, a.Prefix.Addr())
 	}
-	for _, r := range d.Routes {
+	for i := range d.Routes {
+		r := &d.Routes[i]
 		if r.Type == Local && r.Dst.IsSingleIP() {
 			own = append(own, r.Dst.Addr())
 		}

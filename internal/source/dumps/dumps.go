@@ -3,7 +3,6 @@ package dumps
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"runtime"
 	"slices"
@@ -18,7 +17,7 @@ import (
 // Read reads a dump file, a folder of dumps, an unpacked sosreport, or a folder with one such
 // folder for each machine. It returns a dump event for each node and then the wiring, numbered
 // from 1 and all at one time. If at is zero, that is the time that the dumps record, or else that
-// of the newest file. The warnings say what was ignored.
+// of the newest file. The events hold values, as store.WithValue says. The warnings say what was ignored.
 func Read(path string, at time.Time) (events []store.Event, warnings []string, err error) {
 	s, err := survey(path)
 	if err != nil {
@@ -97,13 +96,9 @@ func (s *source) time() time.Time {
 }
 
 func (s *source) events(wiring network.Topology) ([]store.Event, error) {
-	nodes := s.nodes()
-	if err := inParallel(nodes, (*node).encode); err != nil {
-		return nil, err
-	}
 	var events []store.Event
-	for _, n := range nodes {
-		events = append(events, n.event)
+	for _, n := range s.nodes() {
+		events = append(events, n.event())
 	}
 	slices.SortFunc(events, func(a, b store.Event) int { return cmp.Compare(a.Node, b.Node) })
 	for i := 1; i < len(events); i++ {
@@ -114,8 +109,7 @@ func (s *source) events(wiring network.Topology) ([]store.Event, error) {
 	if len(wiring.Links)+len(wiring.Hosts) == 0 {
 		return events, nil
 	}
-	data, err := json.Marshal(wiring)
-	return append(events, store.Event{Kind: store.Wiring, Data: data}), err
+	return append(events, store.WithValue(store.Event{Kind: store.Wiring}, &wiring)), nil
 }
 
 // inParallel does a job for each node, and returns the error of the first node that has one.

@@ -2,6 +2,7 @@ package dumps
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -49,7 +50,8 @@ type result struct {
 
 func decode[T any](t *testing.T, e store.Event) (value T) {
 	t.Helper()
-	if err := json.Unmarshal(e.Data, &value); err != nil {
+	e, err := store.Encoded(e)
+	if err = errors.Join(err, json.Unmarshal(e.Data, &value)); err != nil {
 		t.Fatal(err)
 	}
 	return value

@@ -27,9 +27,15 @@ type folder struct {
 	tolerant   bool
 	modified   time.Time // of its newest dump
 	nodes      []*node
+	byName     map[nodeKey]*node
 	databases  []dumpFile
 	topologies []string
 	notes
+}
+
+type nodeKey struct {
+	name   string
+	router bool
 }
 
 const sosCommands = "sos_commands"
@@ -184,12 +190,7 @@ func (f *folder) add(d dumpFile, info fs.FileInfo) {
 
 // find returns the switch or router whose files bear this name, or nil.
 func (f *folder) find(name string, router bool) *node {
-	for _, n := range slices.Backward(f.nodes) { // a node's files are listed together
-		if n.local == name && n.isRouter() == router {
-			return n
-		}
-	}
-	return nil
+	return f.byName[nodeKey{name, router}]
 }
 
 func (f *folder) readManifest(path string) error {

@@ -1,14 +1,13 @@
 package dumps
 
 import (
-	"encoding/json"
 	"errors"
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
-	"github.com/med/med/internal/store/payload"
 )
 
 // A node is a switch or a router: exactly one of bridge and router is set.
@@ -19,11 +18,10 @@ type node struct {
 	local, name string
 	machine     *machine // nil if that is not known
 
-	bridge *payload.SwitchDump
+	bridge *playback.ParsedSwitch
 	names  *ofctl.Names
 	router *routing.Dump
 
-	event store.Event
 	notes
 }
 
@@ -32,9 +30,12 @@ func (f *folder) addNode(name string, router bool) *node {
 	if router {
 		n.router = &routing.Dump{}
 	} else {
-		n.bridge, n.names = &payload.SwitchDump{}, &ofctl.Names{MakeUp: true}
+		n.bridge, n.names = &playback.ParsedSwitch{}, &ofctl.Names{MakeUp: true}
 	}
-	f.nodes = append(f.nodes, n)
+	if f.byName == nil {
+		f.byName = map[nodeKey]*node{}
+	}
+	f.nodes, f.byName[nodeKey{name, router}] = append(f.nodes, n), n
 	return n
 }
 
@@ -75,20 +76,16 @@ func (n *node) canLack(d dumpFile) bool {
 	return n.folder.tolerant || !essential && len(n.files) > 1
 }
 
-func (n *node) encode() (err error) {
+func (n *node) event() store.Event {
 	var m machine
 	if n.machine != nil {
 		m = *n.machine
 	}
-	n.event.Node = n.name
 	if n.isRouter() {
-		n.router.Machine, n.event.Kind = m.name, store.RouterDump
-		n.event.Data, err = json.Marshal(n.router)
-		return err
+		n.router.Machine = m.name
+		return store.WithValue(store.Event{Node: n.name, Kind: store.RouterDump}, n.router)
 	}
-	n.bridge.Machine, n.bridge.Addresses, n.event.Kind = m.name, m.addresses, store.SwitchDump
+	n.bridge.Machine, n.bridge.Addresses = m.name, m.addresses
 	n.bridge.PortNames, n.bridge.TableNames = n.names.MadeUpPorts, n.names.MadeUpTables
-	n.event.Data, err = json.Marshal(n.bridge)
-	n.bridge.Flows = nil // they hold on to the whole file
-	return err
+	return store.WithValue(store.Event{Node: n.name, Kind: store.SwitchDump}, n.bridge)
 }

@@ -3,11 +3,11 @@ package dumps
 import (
 	"cmp"
 	"errors"
-	"strings"
 
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/codec/textfile"
 	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/model"
 )
 
 func (n *node) loadSwitch() error {
@@ -93,37 +93,14 @@ func printed[T any](dump ofctl.Dump[T], format func(*T) string) ofctl.Dump[strin
 	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}
 }
 
-// readFlows returns each flow as a line with numbers for its ports and tables. Printing costs as
-// much as parsing, so a line that is like that already is kept as it is.
-func (n *node) readFlows(text textfile.File) (ofctl.Dump[string], error) {
-	format := func(f *ofctl.Flow) string { return ofctl.FormatRule(&f.Rule) }
-	dump, err := ofctl.ReadFlows(text, nil)
+func (n *node) readFlows(text textfile.File) (ofctl.Dump[model.HeldRule], error) {
+	dump, err := ofctl.ReadFlows(text, nil) // the quicker way, for a dump with numbers throughout
 	if err != nil {
 		dump, err = ofctl.ReadFlows(text, n.names)
-		return printed(dump, format), err
 	}
-	lines := make([]string, len(dump.Items))
-	for i, number := range dump.Lines {
-		next := len(text.Lines) + 1
-		if i+1 < len(dump.Lines) {
-			next = dump.Lines[i+1]
-		}
-		if lines[i] = strings.TrimSpace(text.Lines[number-1].Text); next != number+1 || !isPlain(lines[i]) {
-			lines[i] = format(&dump.Items[i])
-		}
+	rules := make([]model.HeldRule, len(dump.Items))
+	for i := range rules {
+		rules[i] = model.HeldRule{Rule: dump.Items[i].Rule, Age: -1}
 	}
-	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}, nil
-}
-
-// isPlain says that a line holds a flow alone, with no counters, comment or trace of pasting.
-func isPlain(line string) bool {
-	if !strings.HasPrefix(line, "priority=") && !strings.HasPrefix(line, "table=") && !strings.HasPrefix(line, "cookie=") {
-		return false
-	}
-	for i := range len(line) {
-		if c := line[i]; c < ' ' || c > '~' || c == '#' {
-			return false
-		}
-	}
-	return !strings.Contains(line, "duration=") && !strings.Contains(line, "n_packets=")
+	return ofctl.Dump[model.HeldRule]{Version: dump.Version, Partial: dump.Partial, Items: rules}, err
 }

@@ -17,7 +17,8 @@ import (
 // A wirer collects links, each once.
 type wirer struct {
 	network.Topology
-	seen map[network.Link]bool
+	seen  map[network.Link]bool
+	hosts map[network.Host]bool
 }
 
 func (w *wirer) link(a, b network.Endpoint) {
@@ -29,7 +30,7 @@ func (w *wirer) link(a, b network.Endpoint) {
 
 // wire returns the links and hosts of the topology files, and the links that the dumps prove.
 func (s *source) wire() (network.Topology, error) {
-	w := wirer{seen: map[network.Link]bool{}}
+	w := wirer{seen: map[network.Link]bool{}, hosts: map[network.Host]bool{}}
 	nodes := s.nodes()
 	if err := w.readFiles(s.topologies, nodes, nil); err != nil {
 		return network.Topology{}, err
@@ -84,8 +85,8 @@ func (w *wirer) readFiles(paths []string, all, nearby []*node) error {
 			w.link(rename(link[0]), rename(link[1]))
 		}
 		for _, host := range t.Hosts {
-			if host.At = rename(host.At); !slices.Contains(w.Hosts, host) {
-				w.Hosts = append(w.Hosts, host)
+			if host.At = rename(host.At); !w.hosts[host] {
+				w.Hosts, w.hosts[host] = append(w.Hosts, host), true
 			}
 		}
 	}
@@ -132,7 +133,8 @@ func (k *kernel) add(nodes []*node) {
 func linksOfRoutes(d *routing.Dump) []routing.Link {
 	var links []routing.Link
 	seen := map[string]bool{}
-	for _, r := range d.Routes {
+	for i := range d.Routes {
+		r := &d.Routes[i]
 		for _, hop := range r.Hops {
 			if !seen[hop.Link] && r.Type == routing.Unicast && d.Link(hop.Link) == nil {
 				seen[hop.Link] = true
@@ -189,6 +191,9 @@ func (w *wirer) patchPorts(k *kernel) {
 // internalPorts links each internal port to the router that has it as an interface. A port that
 // was moved to another namespace reports that it is down, so the router's word counts instead.
 func (w *wirer) internalPorts(k *kernel) {
+	if len(k.routers) == 0 {
+		return
+	}
 	for _, n := range k.switches {
 		for _, port := range n.namedPorts() {
 			found, ok := k.internalInterface(n, port)

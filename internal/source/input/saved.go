@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -118,7 +117,7 @@ func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err erro
 		return part, false, fmt.Errorf("%s: %w, plain or gzipped, in a regular file", input.Path, capture.ErrNotCapture)
 	}
 	events, warnings, err := dumps.Read(input.Path, input.At)
-	part.Source, part.Snapshot = snapshot(events), true
+	part.Source, part.Snapshot = store.Snapshot(events), true
 	s.Warnings = append(s.Warnings, warnings...)
 	return part, false, err
 }
@@ -126,19 +125,6 @@ func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err erro
 // captureName matches the name of a file that was meant to be a capture, so that its error says
 // why it is none.
 var captureName = regexp.MustCompile(`(?i)\.(pcap(ng)?\d*|cap)(\.\w+)?$`)
-
-// A snapshot is events that are numbered from 1.
-type snapshot []store.Event
-
-func (s snapshot) Events(after uint64) iter.Seq2[store.Event, error] {
-	return func(yield func(store.Event, error) bool) {
-		for _, event := range s[min(after, uint64(len(s))):] {
-			if !yield(event, nil) {
-				return
-			}
-		}
-	}
-}
 
 // Close releases the inputs. A second call does nothing.
 func (s *Saved) Close() error {

@@ -100,7 +100,8 @@ func addressesIn(routes []routing.Route) []routing.Address {
 	}
 	found := map[place]bool{}
 	for _, kind := range []routing.RouteType{routing.Unicast, routing.Local} {
-		for _, r := range routes {
+		for i := range routes {
+			r := &routes[i]
 			own := r.Src
 			if kind == routing.Local && r.Dst.IsSingleIP() {
 				own = r.Dst.Addr()
@@ -118,9 +119,9 @@ func addressesIn(routes []routing.Route) []routing.Address {
 	return addresses
 }
 
-// withImplied appends the routes of addresses that a dump does not cover. It covers a table, for one
+// implied returns the routes of addresses that a dump does not cover. It covers a table, for one
 // family, if it shows any route of that type that the kernel made there.
-func (e *routerEdit) withImplied(routes []routing.Route) []routing.Route {
+func (e *routerEdit) implied(routes []routing.Route) (implied []routing.Route) {
 	type part struct {
 		table uint32
 		kind  routing.RouteType
@@ -137,25 +138,28 @@ func (e *routerEdit) withImplied(routes []routing.Route) []routing.Route {
 			direct[r.Dst] = append(direct[r.Dst], *r)
 		}
 	}
-	routes = slices.Clip(routes)
 	for _, a := range e.Addresses {
 		everyTable := covered[part{routing.TableLocal, routing.Local, a.Prefix.Addr().Is6()}]
 		for _, r := range e.impliedBy(a) {
 			given := slices.ContainsFunc(direct[r.Dst], func(d routing.Route) bool { return d.Table == r.Table && sameWay(&d, &r) })
 			if !everyTable && !covered[partOf(&r)] && !given {
-				routes, direct[r.Dst] = append(routes, r), append(direct[r.Dst], r)
+				implied, direct[r.Dst] = append(implied, r), append(direct[r.Dst], r)
 			}
 		}
 	}
-	return routes
+	return implied
 }
 
 func (e *routerEdit) loadRoutes(dumped []routing.Route) {
 	before := slices.Collect(e.All())
+	if len(before) == 0 {
+		e.fillRoutes(dumped, e.implied(dumped))
+		return
+	}
 	listed := make(map[*Route]bool, len(before))
 	var fresh []*Route
 	last := make(map[routing.RouteKey]int64, len(dumped)) // the Order of the latest route with each key
-	for i, r := range e.withImplied(dumped) {
+	for i, r := range append(slices.Clip(dumped), e.implied(dumped)...) {
 		implied := i >= len(dumped)
 		previous, follows := last[r.Key()]
 		rivals := e.withKey(&r)

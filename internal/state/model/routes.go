@@ -101,7 +101,7 @@ func RouteMatch(r *routing.Route) flow.Match {
 	if r.Dst.Addr().Is6() {
 		ethType, src, dst = flow.EthIPv6, flow.IPv6Src, flow.IPv6Dst
 	}
-	var m flow.Match
+	m := flow.Match{Terms: make([]flow.Term, 0, 2)}
 	m.SetExact(flow.EthType, flow.Uint(ethType))
 	within := func(f flow.Field, p netip.Prefix) {
 		if p.IsValid() {
@@ -117,12 +117,16 @@ func RouteMatch(r *routing.Route) flow.Match {
 	return m
 }
 
-func (e *routerEdit) newRoute(r routing.Route, order int64) *Route {
-	for _, hop := range r.Hops {
-		if hop.Link != "" {
-			e.PortNumber(hop.Link)
+func (e *routerEdit) numberLinks(hops []routing.Hop) {
+	for i := range hops {
+		if link := hops[i].Link; link != "" {
+			e.PortNumber(link)
 		}
 	}
+}
+
+func (e *routerEdit) newRoute(r routing.Route, order int64) *Route {
+	e.numberLinks(r.Hops)
 	return &Route{Route: r, Match: RouteMatch(&r), Order: order, Origin: e.origin}
 }
 

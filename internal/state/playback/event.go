@@ -24,16 +24,19 @@ func innerType(msg []byte) openflow.Type {
 	return t
 }
 
-// Payload decodes the JSON that an event carries.
-func Payload[T any](e *store.Event) (T, error) {
-	var value T
-	if len(e.Data) == 0 {
-		return value, nil
+// Payload returns what an event carries as JSON. The caller must not change its slices or maps.
+func Payload[T any](e *store.Event) (value T, err error) {
+	if parsed, ok := store.ValueOf(e).(*T); ok {
+		return *parsed, nil
 	}
-	if err := json.Unmarshal(e.Data, &value); err != nil {
-		return value, fmt.Errorf("event %d (%s) is damaged: %w", e.ID, KindOf(e), err)
+	encoded, err := store.Encoded(*e)
+	if err == nil && len(encoded.Data) > 0 {
+		err = json.Unmarshal(encoded.Data, &value)
 	}
-	return value, nil
+	if err != nil {
+		err = fmt.Errorf("event %d (%s) is damaged: %w", e.ID, KindOf(e), err)
+	}
+	return value, err
 }
 
 func originOf(e *store.Event) model.Origin {

@@ -138,9 +138,20 @@ func compareLinks(a, b network.Link) int { return slices.CompareFunc(a[:], b[:],
 
 // CompareNames orders names as people do: s2 before s10.
 func CompareNames(a, b string) int {
-	const digits = "0123456789"
-	return cmp.Or(strings.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)),
-		cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+	if a == b {
+		return 0
+	}
+	if order := strings.Compare(trimDigits(a), trimDigits(b)); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+}
+
+func trimDigits(name string) string {
+	for name != "" && name[len(name)-1]-'0' <= 9 {
+		name = name[:len(name)-1]
+	}
+	return name
 }
 
 // A resolver turns endpoints as they were written into those of a wiring.

@@ -98,7 +98,7 @@ func (p *Player) playEvents(ctx context.Context, until Moment, yield func() bool
 	}
 	pace := pacer{progress: p.progress, total: int64(r.Last - max(p.Event, r.First-1))}
 	var e store.Event
-	for e, err = range r.Source.Events(p.Event) {
+	for e, err = range store.Unencoded(r.Source, p.Event) {
 		if err == nil {
 			err = pace.tick(ctx)
 		}

@@ -105,7 +105,7 @@ func (r *Recording) read(ctx context.Context) error {
 		}
 	}
 	pace := pacer{progress: r.options.Progress, total: total}
-	for e, err := range r.Source.Events(s.resumeAfter()) {
+	for e, err := range store.Unencoded(r.Source, s.resumeAfter()) {
 		if err == nil {
 			err = pace.tick(ctx)
 		}

@@ -18,7 +18,7 @@ import (
 )
 
 func (p *Player) switchDump(n *model.Node, e *store.Event) error {
-	text, err := Payload[payload.SwitchDump](e)
+	text, rules, err := parsedSwitch(e)
 	if err != nil {
 		return err
 	}
@@ -33,6 +33,9 @@ func (p *Player) switchDump(n *model.Node, e *store.Event) error {
 	if err != nil {
 		return fmt.Errorf("event %d, the dump of %s: %w", e.ID, e.Node, err)
 	}
+	if rules != nil {
+		d.Rules = rules
+	}
 	p.changed(n.Configure(func(c *model.SwitchConfig) {
 		c.FailMode = cmp.Or(text.FailMode, c.FailMode)
 		if text.Addresses != nil {
@@ -41,7 +44,7 @@ func (p *Player) switchDump(n *model.Node, e *store.Event) error {
 		if text.TLVs != nil {
 			c.TLVs = text.TLVs
 		}
-		if text.Flows != nil || text.TableNames != nil || text.PortNames != nil {
+		if d.Rules != nil || text.TableNames != nil || text.PortNames != nil {
 			c.TableNames, c.PortNames = text.TableNames, text.PortNames
 		}
 	}))

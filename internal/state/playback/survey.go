@@ -267,19 +267,8 @@ func (s *survey) ports(f *nodeFacts, e *store.Event, all bool, ports ...flow.Por
 	}
 }
 
-// A presence is true for a JSON value that is there and not null. It spares decoding a long list.
-type presence bool
-
-func (p *presence) UnmarshalJSON(value []byte) error {
-	*p = value[0] != 'n'
-	return nil
-}
-
 func (s *survey) switchDump(f *nodeFacts, e *store.Event) error {
-	d, err := Payload[struct {
-		payload.SwitchDump
-		Flows presence `json:"flows"`
-	}](e)
+	d, err := outlineSwitch(e)
 	f.identify(d.Machine, d.DatapathID)
 	if bool(d.Flows) && (d.Carried == nil || d.Carried.Unknown == "") {
 		f.known(e)
@@ -303,12 +292,7 @@ func (s *survey) switchDump(f *nodeFacts, e *store.Event) error {
 }
 
 func (*survey) routerDump(f *nodeFacts, e *store.Event) error {
-	d, err := Payload[struct {
-		Machine   string         `json:"machine"`
-		Links     []routing.Link `json:"links"`
-		SomeLinks bool           `json:"some_links"`
-		Routes    presence       `json:"routes"`
-	}](e)
+	d, err := outlineRouter(e)
 	f.identify(d.Machine, "")
 	f.PortsListed = f.PortsListed || d.Links != nil && !d.SomeLinks
 	for i := range d.Links {
