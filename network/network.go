@@ -46,4 +46,6 @@ type Rule struct {
 	Event uint64 `json:"event"`
 	// Uncertain says why the rule may be gone. It is empty for a rule that surely stands.
 	Uncertain string `json:"uncertain,omitempty"`
+	// Logical is, in a path, the logical flow or the port that OVN made the rule from.
+	Logical string `json:"logical,omitempty"`
 }

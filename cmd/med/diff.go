@@ -94,7 +94,7 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case err != nil:
 		return err
-	case len(difference.Rules)+len(difference.Packets) > 0:
+	case len(difference.Logical)+len(difference.Rules)+len(difference.Packets) > 0:
 		return exitFindings
 	case len(difference.Unknown) > 0:
 		return exitUnknown
@@ -103,8 +103,13 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *diffFlags) print(p *printer, d diff.Difference) error {
+	p.logicalChanges(d.Logical, f.all)
 	p.line(0, bold, "%s changed.", plural(len(d.Rules), "rule", "rules"))
 	for i, rule := range d.Rules {
+		if d.Logical != nil && !f.all {
+			p.line(1, dim, "--all lists them")
+			break
+		}
 		if i == maxRuleChanges && !f.all {
 			p.line(1, dim, "and %d more; --all lists them", len(d.Rules)-i)
 			break

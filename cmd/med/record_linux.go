@@ -20,6 +20,7 @@ type recordFlags struct {
 	watch.Recording
 	sourceFlags
 	proxyFlags
+	ovn                      ovnFlags
 	output, maxSize, metrics string
 	ovs                      bool
 	json                     *bool
@@ -40,6 +41,7 @@ An ADDRESS without a host, such as 6653 or :6653, is on loopback.`,
 		Example: `  med record --ovs --routes --keep 24h -o host.med
   med record --proxy 0.0.0.0:6653=192.0.2.7:6653 -o fabric.med
   med record --proxy ssl:6653=ssl:ctl:6653 --tls-cert med.pem --tls-key med.key --tls-ca ca.pem -o fabric.med
+  med record --ovs --ovn --routes -o hv1.med
   med record --netns r1 --netns r2 --sample 1000 -o routers.med
   med check host.med --follow`,
 		Args: wantArgs(0, 0),
@@ -49,6 +51,8 @@ An ADDRESS without a host, such as 6653 or :6653, is on loopback.`,
 	flags.SortFlags = false
 	flags.StringVarP(&f.output, "output", "o", "", "the trace `FILE` to write or continue")
 	flags.BoolVar(&f.ovs, "ovs", false, "watch every bridge of the Open vSwitch under OVS_RUNDIR")
+	flags.BoolVar(&f.OVN, "ovn", false, "follow OVN's databases, at OVN_NB_DB and OVN_SB_DB or under OVN_RUNDIR")
+	f.ovn.register(cmd)
 	f.proxyFlags.register(cmd)
 	flags.BoolVar(&f.Routes, "routes", false, "record this network namespace as a router")
 	flags.StringArrayVar(&f.Namespaces, "netns", nil, "record the namespace `NAME` as a router of that name (repeatable)")
@@ -110,6 +114,9 @@ func (f *recordFlags) complete(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
+	if f.OVNTLS, err = f.ovn.config(); err != nil {
+		return err
+	}
 	f.Proxies, err = f.proxies()
 	return err
 }
@@ -123,8 +130,8 @@ func (f *recordFlags) problem(cmd *cobra.Command) string {
 		return "--sample takes 1 or more: one packet in so many"
 	case f.Sample > 0 && !nodes:
 		return "--sample takes packets from the nodes of --ovs, --proxy, --routes or --netns; add one"
-	case !nodes && f.SFlow == "":
-		return "nothing to record; give --ovs, --proxy, --routes, --netns or --sflow"
+	case !nodes && f.SFlow == "" && !f.OVN:
+		return "nothing to record; give --ovs, --ovn, --proxy, --routes, --netns or --sflow"
 	case f.discover && len(f.specs) == 0:
 		return "--discover needs --proxy"
 	case f.Keep < 0 || f.DumpEvery < 0 || f.SampleBytes < 0:

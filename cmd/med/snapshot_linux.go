@@ -13,13 +13,15 @@ import (
 
 func newSnapshotCommand() *cobra.Command {
 	var options snapshot.Options
+	var databases ovnFlags
 	cmd := &cobra.Command{
 		Use:     "snapshot FOLDER",
 		GroupID: groupRecord,
 		Short:   "Save this machine's switches and routers as a folder of dumps",
 		Long: `Saves the flows, groups, meters, ports and TLV maps of every bridge under OVS_RUNDIR,
 and the routes, rules, addresses, neighbours, nexthops and links of this network namespace
-and of each named one. It changes nothing on the machine, and only you can read the files.
+and of each named one. It saves OVN's databases too, without their secrets, where ovn-nbctl
+and ovn-sbctl would find them. It changes nothing on the machine, and only you can read the files.
 
 What cannot be read is named in a warning, now and whenever the snapshot is opened.
 The snapshots of several machines, side by side in one folder, are read as one network.`,
@@ -34,14 +36,18 @@ The snapshots of several machines, side by side in one folder, are read as one n
 	noNetns := flags.Bool("no-netns", false, "save none of the named namespaces")
 	flags.BoolVarP(&options.Replace, "force", "f", false, "replace the snapshot that FOLDER holds")
 	flags.DurationVar(&options.Timeout, "timeout", time.Minute, "how long to wait for each dump")
+	databases.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("netns", "no-netns")
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if options.Timeout <= 0 {
 			return errors.New("--timeout must be more than 0")
 		}
 		if *noNetns {
 			options.Namespaces = []string{}
+		}
+		if options.TLS, err = databases.config(); err != nil {
+			return err
 		}
 		result, err := snapshot.Take(cmd.Context(), args[0], options)
 		if err != nil {

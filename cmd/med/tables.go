@@ -35,6 +35,10 @@ packets really left by. Or it compares with --against, which is one of:
   a bridge's name    that live bridge under OVS_RUNDIR; "ovs" is all of them
   lab                a private Open vSwitch that is sent the same messages
 
+With OVN's databases in SOURCE, and without --against, it also says where a chassis lacks the
+flows of a logical flow or holds those of a deleted one, which ports are plugged into a chassis
+that they are not bound to, and how long each change took to reach each chassis.
+
 Exit status: 0 no difference, 1 differences, 2 an error, 3 none found but something unknown.
 
 ` + sourceHelp + "\n" + timeHelp,
@@ -83,7 +87,7 @@ func (f *tablesFlags) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case err != nil:
 		return err
-	case len(report.Differences)+len(report.Forwarding) > 0:
+	case countDifferences(report) > 0:
 		return exitFindings
 	case len(report.Unknown) > 0:
 		return exitUnknown
@@ -131,13 +135,27 @@ func (f *tablesFlags) print(p *printer, report tables.TableReport) error {
 	for _, wrong := range report.Forwarding {
 		p.misforwarding(wrong)
 	}
+	if report.OVN != nil {
+		p.audit(report.OVN, f.all)
+	}
 	for _, unknown := range report.Unknown {
 		p.line(0, yellow, "unknown: %s", unknown)
 	}
-	p.line(0, bold, "%s in %s and %s.", plural(len(report.Differences)+len(report.Forwarding), "difference", "differences"),
-		plural(report.Tables, "dump", "dumps"), plural(report.Samples, "sample", "samples"))
+	compared := plural(report.Tables, "dump", "dumps") + " and " + plural(report.Samples, "sample", "samples")
+	if report.OVN != nil {
+		compared += ", and between OVN's databases and " + plural(report.OVN.Bridges, "chassis", "chassis")
+	}
+	p.line(0, bold, "%s in %s.", plural(countDifferences(report), "difference", "differences"), compared)
 	p.notes(report.Notes)
 	return p.Flush()
+}
+
+func countDifferences(report tables.TableReport) int {
+	count := len(report.Differences) + len(report.Forwarding)
+	if report.OVN != nil {
+		count += len(report.OVN.Drifts)
+	}
+	return count
 }
 
 func (p *printer) misforwarding(wrong tables.Misforwarding) {

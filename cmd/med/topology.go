@@ -12,6 +12,7 @@ import (
 	"github.com/med/med/internal/app/picture"
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/codec/topofile"
+	"github.com/med/med/internal/verdict/logical"
 	"github.com/med/med/network"
 )
 
@@ -35,12 +36,14 @@ a picture. Links come from LLDP, patch ports and veth peers; hosts from packet-i
 ` + sourceHelp,
 		Example: `  med topology capture.pcap > topology.yaml
   med topology outage.med --format svg > network.svg
-  med topology outage.med --format dot | dot -Tpng > network.png`,
+  med topology outage.med --format dot | dot -Tpng > network.png
+  med topology cloud.med --logical --format svg > tenants.svg`,
 		Args: wantArgs(1, 1),
 	}
 	sources.register(cmd)
 	formats := strings.Join(slices.Sorted(maps.Keys(topologyFormats)), ", ")
 	format := cmd.Flags().String("format", "yaml", "the `FORMAT`: "+formats)
+	asLogical := cmd.Flags().Bool("logical", false, "print OVN's logical switches, routers and ports, as they are at the end")
 	asJSON := jsonFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -59,7 +62,13 @@ a picture. Links come from LLDP, patch ports and veth peers; hosts from packet-i
 		for _, note := range source.Notes() {
 			warn(cmd, "%s", note)
 		}
-		return buffered(cmd, func(out io.Writer) error { return write(out, source.Nodes(), source.Topology()) })
+		nodes, topology := source.Nodes(), source.Topology()
+		if view := source.OVN().Latest(); *asLogical && !view.HasSouthbound() {
+			return fmt.Errorf("--logical needs OVN's southbound database, and %s has none", args[0])
+		} else if *asLogical {
+			nodes, topology = logical.Topology(view)
+		}
+		return buffered(cmd, func(out io.Writer) error { return write(out, nodes, topology) })
 	}
 	return cmd
 }

@@ -35,6 +35,8 @@ PACKET is written as for ovs-appctl ofproto/trace, or is a frame in hex. Its TTL
 On a router in_port is an interface name; without it the packet is the router's own.
 @123 in place of NODE and PACKET is the packet of that event, at its time.
 
+With OVN's databases a path is shown in their names, and --flows adds the rules.
+
 ` + sourceHelp + "\n" + timeHelp,
 		Example: `  med trace capture.pcap s1 in_port=1,tcp,nw_dst=192.0.2.9,tp_dst=443 --at 15:20:17
   med trace capture.pcap s1 in_port=1,ip,nw_dst=192.0.2.9 --since +10s
@@ -53,6 +55,7 @@ On a router in_port is an interface name; without it the packet is the router's 
 	f.registerSpan(cmd)
 	f.registerOrder(cmd)
 	f.json = jsonFlag(cmd)
+	flowsFlag(cmd)
 	cmd.Flags().StringVar(&f.ctState, "ct-state", "", "the connection tracker's answer, as `FLAGS` such as est,rpl (default new)")
 	cmd.Flags().BoolVar(&f.live, "live", false, "send a real packet through a lab, and show the hops and rules that it took")
 	return cmd

@@ -22,10 +22,13 @@ type printer struct {
 	palette
 	// source is the arguments that name the source in a command to paste.
 	source []string
+	// flows asks for the rules of a path that also has a logical way.
+	flows bool
 }
 
 func newPrinter(cmd *cobra.Command) *printer {
-	return &printer{Writer: bufio.NewWriter(cmd.OutOrStdout()), palette: paletteOf(cmd.OutOrStdout())}
+	flows, _ := cmd.Flags().GetBool("flows") // false for a command without the flag
+	return &printer{Writer: bufio.NewWriter(cmd.OutOrStdout()), palette: paletteOf(cmd.OutOrStdout()), flows: flows}
 }
 
 // about makes the printer's commands name a source.
@@ -84,8 +87,11 @@ func (p *printer) paths(paths []trace.Path) {
 			continue
 		}
 		p.line(0, outcomeColours[path.Outcome], "path %d of %d: %s", i+1, len(paths), path.Outcome)
+		p.logicalWay(path.Logical)
 		for _, hop := range path.Hops {
-			p.hop(hop)
+			if path.Logical == nil || p.flows {
+				p.hop(hop)
+			}
 		}
 		p.line(1, unpainted, "%s: %s", path.Hops[len(path.Hops)-1].Node, path.Reason)
 		p.line(1, dim, "as %s", path.Packet)
@@ -106,6 +112,9 @@ func (p *printer) hop(hop trace.Hop) {
 		}
 		if i < len(hop.Rules) {
 			p.line(2, unpainted, "%s", describeRule(hop.Rules[i]))
+			if text := hop.Rules[i].Logical; text != "" {
+				p.line(3, dim, "%s", text)
+			}
 		}
 	}
 }
@@ -126,6 +135,9 @@ func (p *printer) way(indent int, path trace.Path) {
 	nodes := make([]string, len(path.Hops))
 	for i, hop := range path.Hops {
 		nodes[i] = hop.Node
+	}
+	if path.Logical != nil && !p.flows {
+		nodes = logicalPlaces(path.Logical)
 	}
 	p.line(indent, outcomeColours[path.Outcome], "%s: %s, %s", path.Outcome, strings.Join(nodes, " → "), path.Reason)
 }

@@ -22,6 +22,8 @@ const (
 	Wiring       Kind = 9  // links and hosts, as a [network.Topology]
 	Sample       Kind = 10 // a data packet that a node handled
 	Fault        Kind = 11 // a fault began, changed or ended
+
+	Database Kind = 16 // a transaction of one of OVN's databases
 )
 
 // An Event is one thing that happened in the network.

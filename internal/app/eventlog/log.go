@@ -176,7 +176,7 @@ func (f *packetFilter) port(e *store.Event, id string) uint32 {
 // EntryOf puts an event of a recording into words.
 func EntryOf(r *playback.Recording, e *store.Event) Entry {
 	entry := Entry{
-		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: playback.Describe(e),
+		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: r.Describe(e),
 		Refused: r.Refused(e.ID), Source: e.Source,
 	}
 	if playback.IsMessage(e) {

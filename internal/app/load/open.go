@@ -2,6 +2,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,17 +94,30 @@ func (o Options) Task(name string) func(done, total int64) {
 // FirstSnapshot returns when the dumps that open a recording are all in, as a recorder takes them
 // one by one. It is the start if there are none in the first second, and not past a limit that is set.
 func (s *Source) FirstSnapshot(limit playback.Moment) time.Time {
-	whole := s.Start
+	start := s.Start
+	if s.OVN().Latest().Exists() { // the history of a database may begin weeks before the flows'
+		start = s.firstDump()
+	}
+	whole := start
 	for _, n := range s.Directory().Nodes {
 		if n.KnownFrom == 0 {
 			continue
 		}
 		at, err := s.Resolve(playback.Moment{Event: n.KnownFrom})
-		if err == nil && at.Time.After(whole) && at.Time.Sub(s.Start) < time.Second && (limit.Time.IsZero() || at.Time.Before(limit.Time)) {
+		if err == nil && at.Time.After(whole) && at.Time.Sub(start) < time.Second && (limit.Time.IsZero() || at.Time.Before(limit.Time)) {
 			whole = at.Time
 		}
 	}
 	return whole
+}
+
+func (s *Source) firstDump() time.Time {
+	first := s.Last
+	for _, n := range s.Directory().Nodes {
+		first = min(first, cmp.Or(n.KnownFrom, first))
+	}
+	at, _ := s.Resolve(playback.Moment{Event: first}) // the survey has read it
+	return at.Time
 }
 
 // Close releases the source's files. A second call does nothing.

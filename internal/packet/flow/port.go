@@ -66,3 +66,6 @@ const (
 	Blocked
 	Live
 )
+
+// MaxPortName is the length at which OpenFlow cuts a port's name.
+const MaxPortName = 15

@@ -3,6 +3,7 @@ package dumps
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -38,10 +39,14 @@ type nodeKey struct {
 	router bool
 }
 
+// ErrNoDumps is the error of Read for a folder that has nothing for it.
+var ErrNoDumps = errors.New("holds no dumps: no NODE.flows or NODE.routes, no sosreport, and no folder of those")
+
 const sosCommands = "sos_commands"
 
 var (
 	topologyName = regexp.MustCompile(`(?i)^topology\.(ya?ml|json)(\.gz)?$`)
+	databaseName = regexp.MustCompile(`^ovn[ns]b_db\.db(\.gz)?$`) // package ovn reads these
 	// Files that nobody takes for dumps, and that editors and archivers leave behind.
 	unremarkable = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|thumbs\.db$|desktop\.ini$|__macosx$)|~$`)
 )
@@ -74,7 +79,7 @@ func survey(path string) (*source, error) {
 		}
 	}
 	if len(s.folders) == 0 {
-		return nil, fmt.Errorf("%s holds no dumps: no NODE.flows or NODE.routes, no sosreport, and no folder of those", path)
+		return nil, fmt.Errorf("%s %w", path, ErrNoDumps)
 	}
 	s.nameMachines()
 	return s, nil
@@ -150,7 +155,7 @@ func readFolder(path string) (f *folder, below []string, err error) {
 		switch {
 		case topologyName.MatchString(name):
 			f.topologies = append(f.topologies, file)
-		case sos || unremarkable.MatchString(name):
+		case sos || unremarkable.MatchString(name) || databaseName.MatchString(name):
 		case name == snapshot.ManifestName:
 			if err := f.readManifest(file); err != nil {
 				return nil, nil, err

@@ -16,13 +16,14 @@ import (
 type database struct {
 	bridges []*bridge
 	// What only "ovs-vsctl list" prints.
-	vlanModes map[string]string // by port
-	numbers   map[string]uint32 // by interface
+	vlanModes map[string]string            // by port
+	numbers   map[string]uint32            // by interface
+	ids       map[string]map[string]string // the external_ids of each interface
 	encapIPs  []netip.Addr
 }
 
 func newDatabase() database {
-	return database{vlanModes: map[string]string{}, numbers: map[string]uint32{}}
+	return database{vlanModes: map[string]string{}, numbers: map[string]uint32{}, ids: map[string]map[string]string{}}
 }
 
 type bridge struct {
@@ -157,9 +158,10 @@ func (at *place) column(name, value string) string {
 }
 
 // readRecords reads the output of "ovs-vsctl list" for the tables Open_vSwitch, Port and Interface.
-// Within a record "name" comes before the other columns that matter.
+// Within a record "name" comes after "external_ids", and before the other columns that matter.
 func (db *database) readRecords(text textfile.File) error {
 	var name string
+	var ids map[string]string
 	for _, line := range text.Unpaste().Lines {
 		m := vsctlColumn.FindStringSubmatch(strings.TrimSpace(line.Text))
 		if m == nil {
@@ -167,7 +169,10 @@ func (db *database) readRecords(text textfile.File) error {
 		}
 		switch value := m[2]; m[1] {
 		case "name":
-			name = firstAtom(value)
+			if name = firstAtom(value); ids["iface-id"] != "" {
+				db.ids[name] = ids
+			}
+			ids = nil
 		case "vlan_mode":
 			db.vlanModes[name] = firstAtom(value)
 		case "ofport":
@@ -175,7 +180,8 @@ func (db *database) readRecords(text textfile.File) error {
 				db.numbers[name] = uint32(number)
 			}
 		case "external_ids":
-			for word := range strings.SplitSeq(pairs(value)["ovn-encap-ip"], ",") {
+			ids = pairs(value)
+			for word := range strings.SplitSeq(ids["ovn-encap-ip"], ",") {
 				if addr, err := netip.ParseAddr(strings.TrimSpace(word)); err == nil {
 					db.encapIPs = append(db.encapIPs, addr)
 				}
@@ -207,6 +213,8 @@ func (db *database) interfaces(b *bridge) []payload.Interface {
 	for _, p := range b.ports {
 		for _, i := range p.interfaces {
 			i.Tag, i.Trunks, i.VLANMode = p.tag, p.trunks, cmp.Or(p.vlanMode, db.vlanModes[p.name])
+			ids := db.ids[i.Name]
+			i.IfaceID, i.AttachedMAC = ids["iface-id"], cmp.Or(ids["attached-mac"], ids["attached_mac"])
 			if len(p.interfaces) > 1 {
 				i.Bond = p.name
 			}

@@ -9,16 +9,18 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/med/med/internal/source/capture"
 	"github.com/med/med/internal/source/dumps"
 	"github.com/med/med/internal/source/merge"
+	"github.com/med/med/internal/source/ovn"
 	"github.com/med/med/internal/store"
 )
 
-// An Input names something saved: a trace, a capture (pcap or pcapng, gzipped or not), a dump file
-// or a folder of dumps. Its content tells which.
+// An Input names something saved: a trace, a capture (pcap or pcapng, gzipped or not), a dump file,
+// a folder of dumps or one of OVN's databases. Its content tells which.
 type Input struct {
 	Path string
 	// At dates dumps. If it is zero they have the time that they record, or that of their files.
@@ -34,7 +36,8 @@ type Saved struct {
 	// Warnings say what was cut short or ignored, each with its file.
 	Warnings []string
 
-	closers []io.Closer
+	closers   []io.Closer
+	databases []*ovn.File // until all inputs are open
 }
 
 // Open opens the inputs as one source, merged by time. The caller closes it.
@@ -78,17 +81,18 @@ func (s *Saved) openParts(ctx context.Context, progress func(done, total int64),
 			return nil, fmt.Errorf("%s has times of its own, so it takes an offset and not a date", input.Path)
 		case isCapture:
 			files = append(files, capture.File{Path: input.Path, Offset: input.Offset})
-		default:
+		case part.Source != nil:
 			parts = append(parts, part)
 		}
 	}
+	parts = append(s.databaseParts(), parts...)
 	captures, warnings, err := capture.Open(ctx, files, progress)
 	s.Warnings = append(s.Warnings, warnings...)
 	for _, c := range captures {
 		parts = append(parts, merge.Part{Source: c, Path: c.First().Path, Clock: c.First().Offset})
 	}
 	if err == nil && len(parts) == 0 {
-		err = errors.New("there is nothing to open")
+		err = errors.New(strings.Join(append(s.Warnings, "there is nothing to open"), "; "))
 	}
 	return parts, err
 }
@@ -104,6 +108,9 @@ func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err erro
 		if capture.Recognize(input.Path) {
 			return part, true, nil
 		}
+		if ovn.IsDatabase(input.Path) {
+			return part, false, s.readDatabases(input, input.Path)
+		}
 		trace, err := store.Open(input.Path)
 		if err == nil {
 			part.Source, s.closers = trace, append(s.closers, trace)
@@ -116,7 +123,14 @@ func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err erro
 	if !info.IsDir() && captureName.MatchString(input.Path) {
 		return part, false, fmt.Errorf("%s: %w, plain or gzipped, in a regular file", input.Path, capture.ErrNotCapture)
 	}
+	databases := ovn.Find(input.Path)
+	if err := s.readDatabases(input, databases...); err != nil {
+		return part, false, err
+	}
 	events, warnings, err := dumps.Read(input.Path, input.At)
+	if databases != nil && errors.Is(err, dumps.ErrNoDumps) {
+		return part, false, nil
+	}
 	part.Source, part.Snapshot = store.Snapshot(events), true
 	s.Warnings = append(s.Warnings, warnings...)
 	return part, false, err

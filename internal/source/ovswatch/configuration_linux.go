@@ -22,7 +22,7 @@ var columns = map[string][]string{
 	"Open_vSwitch": {"external_ids"},
 	"Bridge":       {"name", "ports", "fail_mode", "datapath_type"},
 	"Port":         {"name", "interfaces", "tag", "trunks", "vlan_mode"},
-	"Interface":    {"name", "type", "options", "ofport"},
+	"Interface":    {"name", "type", "options", "ofport", "external_ids"},
 }
 
 const databaseTimeout = 10 * time.Second
@@ -106,6 +106,8 @@ var keptOptions = []string{"peer", "remote_ip", "local_ip", "key", "in_key", "ou
 
 func (c *configuration) addInterface(b *bridgeConfig, bridge, port, row ovs.Row) {
 	i := payload.Interface{Name: row.Text("name"), Type: row.Text("type"), Options: row.Pairs("options"), VLANMode: port.Text("vlan_mode")}
+	ids := row.Pairs("external_ids")
+	i.IfaceID, i.AttachedMAC = ids["iface-id"], cmp.Or(ids["attached-mac"], ids["attached_mac"]) // ovn-kubernetes writes the second
 	maps.DeleteFunc(i.Options, func(key, _ string) bool { return !slices.Contains(keptOptions, key) })
 	if len(ovs.Elements[string](port, "interfaces")) > 1 {
 		i.Bond = port.Text("name")
@@ -117,6 +119,9 @@ func (c *configuration) addInterface(b *bridgeConfig, bridge, port, row ovs.Row)
 		i.Trunks = append(i.Trunks, uint16(trunk))
 	}
 	if number := ovs.Elements[float64](row, "ofport"); len(number) == 1 && number[0] > 0 {
+		if len(i.Name) > flow.MaxPortName {
+			i.Number = flow.WidenPort(uint16(number[0]))
+		}
 		internal := i.Type == "internal" && bridge.Text("datapath_type") != string(ovs.Dummy)
 		link, found := c.kernel.links[i.Name]
 		// An internal port that was moved into another namespace says that it is down, whatever it is.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/med/med/internal/source/ovn"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/internal/sys/ovs"
 )
@@ -31,6 +33,8 @@ type Options struct {
 	Namespaces []string
 	// Replace allows the folder to hold an earlier snapshot, whose files are then removed.
 	Replace bool
+	// TLS is for OVN's databases, where their remotes ask for it.
+	TLS *tls.Config
 	// Timeout limits each command.
 	Timeout time.Duration
 }
@@ -47,6 +51,8 @@ type job struct {
 	file      string
 	namespace *netns.Namespace
 	command   []string
+	// read, if set, gives the content in place of a command.
+	read func(context.Context) ([]byte, error)
 	// absent says that an error means only that the machine has no such thing.
 	absent func(message string) bool
 
@@ -68,6 +74,7 @@ func Take(ctx context.Context, folder string, options Options) (Result, error) {
 	}
 	defer t.close()
 	t.planSwitches()
+	t.planDatabases(options.TLS)
 	if err := t.planRouters(options.Own, options.Namespaces); err != nil {
 		return Result{}, err
 	}
@@ -149,7 +156,13 @@ func (t *taker) planSwitches() {
 		&job{file: t.Machine + ".ovsdb", command: vsctl(
 			"--", "--columns=external_ids", "list", "Open_vSwitch",
 			"--", "--columns=name,vlan_mode", "list", "Port",
-			"--", "--columns=name,ofport", "list", "Interface")})
+			"--", "--columns=external_ids,name,ofport", "list", "Interface")})
+}
+
+func (t *taker) planDatabases(identity *tls.Config) {
+	for _, server := range ovn.Servers(identity) {
+		t.jobs = append(t.jobs, &job{file: server.FileName(), read: func(ctx context.Context) ([]byte, error) { return server.Save(ctx, t.Time) }})
+	}
 }
 
 func (t *taker) planBridge(bridge, socket string) {
@@ -244,6 +257,12 @@ func (t *taker) planRouter(name string, ns *netns.Namespace, id uint64) {
 func (j *job) run(ctx context.Context, timeout time.Duration) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
 	defer cancel()
+	if j.read != nil {
+		if j.output, j.err = j.read(ctx); ctx.Err() != nil {
+			j.err = context.Cause(ctx)
+		}
+		return
+	}
 	args := j.command
 	program, err := ovs.Find(args[0])
 	if args[0] == "ip" {

@@ -14,6 +14,10 @@ type Recording struct {
 	Proxies []Proxy
 	// OpenVSwitch is the run directory of an Open vSwitch to watch, such as /var/run/openvswitch.
 	OpenVSwitch string
+	// OVN follows OVN's databases, found as ovn-nbctl and ovn-sbctl find them. OVNTLS is for
+	// remotes that begin with ssl:.
+	OVN    bool
+	OVNTLS *tls.Config
 	// Routes records the recorder's own network namespace as a router.
 	Routes bool
 	// Namespaces are recorded as routers of the same names.

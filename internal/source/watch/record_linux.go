@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/med/med/internal/source/live"
+	"github.com/med/med/internal/source/ovn"
 	"github.com/med/med/internal/source/ovswatch"
 	"github.com/med/med/internal/source/proxy"
 	"github.com/med/med/internal/source/recorder"
@@ -23,6 +24,15 @@ func (r *Recording) Record(ctx context.Context, path string) error {
 	sources, err := r.kernelSources()
 	if err != nil {
 		return err
+	}
+	if r.OVN {
+		servers := ovn.Servers(r.OVNTLS)
+		if servers == nil {
+			return errors.New("OVN's databases are not on this machine; set OVN_NB_DB and OVN_SB_DB as for ovn-nbctl and ovn-sbctl, or OVN_RUNDIR")
+		}
+		for _, server := range servers {
+			sources = append(sources, server)
+		}
 	}
 	if len(sources) == 0 && len(r.Proxies) == 0 && r.OpenVSwitch == "" {
 		return errors.New("a recording needs a source")

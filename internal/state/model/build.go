@@ -101,7 +101,7 @@ func (w *Network) SetHosts(hosts []Host) []Change {
 // Clone returns a network that can be changed, also at the same time, without changing w. The two
 // share their unchanging objects, and give equal actions the same Program.
 func (w *Network) Clone() *Network {
-	c := &Network{programs: w.programs}
+	c := &Network{OVN: w.OVN, programs: w.programs}
 	for _, n := range w.Nodes {
 		twin := *n
 		twin.network, twin.Ports = c, maps.Clone(n.Ports)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/med/med/internal/codec/ofctl"
@@ -92,7 +93,10 @@ func (e *switchEdit) loadPorts(reports []flow.Port, interfaces []payload.Interfa
 	}
 	for _, number := range slices.Sorted(maps.Keys(ports)) {
 		p := *ports[number]
-		if i := described[p.Name]; interfaces != nil {
+		if i, exact := described[p.Name]; interfaces != nil {
+			if !exact && len(p.Name) == flow.MaxPortName {
+				i = withCutName(interfaces, p.Port)
+			}
 			if i.Works != p.Interface.Works {
 				p.Dead = saysDown(&p.Port) && !i.Works
 			}
@@ -100,6 +104,19 @@ func (e *switchEdit) loadPorts(reports []flow.Port, interfaces []payload.Interfa
 		}
 		e.putPort(p)
 	}
+}
+
+// withCutName returns the one interface that a port can be whose name OpenFlow has cut short.
+func withCutName(interfaces []payload.Interface, port flow.Port) (found payload.Interface) {
+	for _, i := range interfaces {
+		if strings.HasPrefix(i.Name, port.Name) && cmp.Or(i.Number, port.Number) == port.Number {
+			if found.Name != "" {
+				return payload.Interface{}
+			}
+			found = i
+		}
+	}
+	return found
 }
 
 func (e *switchEdit) loadRules(d *SwitchDump) {

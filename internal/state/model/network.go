@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/ovn"
 	"github.com/med/med/internal/store/payload"
 )
 
@@ -17,6 +18,8 @@ import (
 type Network struct {
 	Nodes []*Node // each at its Index
 	Hosts []*Host
+	// OVN is what OVN's databases hold at this moment, if the source has them.
+	OVN ovn.View
 
 	programs *programs
 }

@@ -74,6 +74,8 @@ func kindOf(kind store.Kind) eventKind {
 			name: "switch_dump", owner: ofSwitch, snapshot: true, provesNode: true,
 			survey: (*survey).switchDump, play: (*Player).switchDump, describe: describeSwitchDump,
 		}
+	case store.Database:
+		return eventKind{name: databaseKind, owner: ofNetwork, play: (*Player).database, describe: describeDatabase}
 	case store.RouterDump:
 		return eventKind{
 			name: "router_dump", owner: ofRouter, snapshot: true, provesNode: true,

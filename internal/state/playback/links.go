@@ -275,9 +275,11 @@ func (w *wiring) addLink(r resolver, link network.Link, t *tenure) error {
 	return nil
 }
 
-// Topology returns every link and host that holds at some time.
+// Topology returns every link and host that holds at some time. VMs and pods are as at the end.
 func (r *Recording) Topology() network.Topology {
-	return r.wiring.topology(r.survey, func(*tenure) bool { return true })
+	t := r.wiring.topology(r.survey, func(*tenure) bool { return true })
+	t.Hosts = r.withLastVMs(t.Hosts)
+	return t
 }
 
 func (w *wiring) topology(s *survey, include func(*tenure) bool) network.Topology {
@@ -335,7 +337,7 @@ func (p *Player) rewire() {
 			hosts = append(hosts, model.Host{Name: h.Name, At: end(h.At), IP: h.IP, MAC: parseMAC(h.MAC)})
 		}
 	}
-	p.changed(p.Network.SetHosts(hosts))
+	p.changed(p.Network.SetHosts(p.withVMs(hosts)))
 	p.nextTurn = math.MaxUint64
 	if i, _ := slices.BinarySearch(w.turns, p.Event+1); i < len(w.turns) {
 		p.nextTurn = w.turns[i]

@@ -21,6 +21,7 @@ type Player struct {
 	survey    *survey
 	wiring    *wiring
 	nextTurn  uint64 // the event at which links or hosts next change
+	replug    bool   // the VMs at the ports may have changed
 	timers    timers
 	at        Moment
 	step      Step
@@ -38,9 +39,10 @@ type memory struct {
 
 type nodeMemory struct {
 	Connections map[uint32]*connection
-	Controlled  bool         // a connection has been seen
-	Orphaned    model.Origin // the end of the last connection, while there is none
-	LastDelete  time.Time    // when the switch was last told to delete something
+	Controlled  bool              // a connection has been seen
+	Orphaned    model.Origin      // the end of the last connection, while there is none
+	LastDelete  time.Time         // when the switch was last told to delete something
+	Plugs       map[uint32]uint64 // the cookie of the OVN port binding that each edge port last had
 }
 
 func newPlayer(s *survey) *Player {
@@ -143,7 +145,7 @@ func (p *Player) play(e *store.Event, yield func() bool) (going bool, err error)
 	if err := p.apply(kind, n, e); err != nil {
 		return false, err
 	}
-	if e.ID >= p.nextTurn {
+	if e.ID >= p.nextTurn || p.replug && p.wiring != nil {
 		p.rewire()
 	}
 	p.gathering = kind.snapshot || reportsChange(e)
@@ -196,6 +198,7 @@ func (p *Player) changed(changes []model.Change) {
 		if r, ok := c.New.(*model.Rule); ok && r.Expiry != nil {
 			p.startTimers(c.Node, r)
 		}
+		p.notePlug(c)
 	}
 	if p.step.Changes == nil {
 		p.step.Changes = changes
@@ -223,7 +226,7 @@ func (p *Player) revise() {
 	for i, facts := range p.survey.Nodes {
 		facts.describe(p.Network.Nodes[i])
 	}
-	p.wiring = p.recording.wiring
+	p.wiring, p.Network.OVN = p.recording.wiring, p.recording.OVN().Nearest(p.Event)
 	p.rewire()
 }
 

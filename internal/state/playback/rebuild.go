@@ -26,6 +26,9 @@ func (p *Player) Rebuild() ([]store.Event, error) {
 		failure = errors.Join(failure, err)
 		events = append(events, store.Event{Time: p.at.Time, Node: node, Source: rebuiltSource, Conn: conn, Kind: kind, Data: data})
 	}
+	for _, t := range p.recording.OVN().At(p.Event).Wholes() {
+		emit("", 0, store.Database, t)
+	}
 	present := slices.DeleteFunc(slices.Clone(p.Network.Nodes), func(n *model.Node) bool { return n.Status.Absent })
 	for _, n := range present {
 		if n.Switch != nil {

@@ -33,10 +33,11 @@ type Recording struct {
 	Source store.Source
 	Summary
 
-	handle  Handle
-	options Options
-	survey  *survey
-	wiring  *wiring // replaced by each Extend that finds events
+	handle    Handle
+	options   Options
+	survey    *survey
+	databases databases
+	wiring    *wiring // replaced by each Extend that finds events
 }
 
 // A Summary is the outline of a recording.
@@ -86,6 +87,9 @@ func (r *Recording) Extend(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	s.settle()
+	if err := r.readDatabases(ctx); err != nil {
+		return false, err
+	}
 	w, err := s.wire(r.options.Topology, r.options.Growing)
 	if err != nil {
 		return false, &TopologyError{err}

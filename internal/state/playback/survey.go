@@ -51,6 +51,7 @@ type nodeFacts struct {
 	KnownFrom     uint64
 	Ports         map[string]uint32 // the last number of each name; 0 on a router
 	PortsListed   bool
+	HasVMs        bool // some port has had an iface-id
 	MadeUp        map[uint32]string
 	MACs          map[[6]byte]bool
 	Patches       map[string]string // the peer of each patch port
@@ -281,6 +282,10 @@ func (s *survey) switchDump(f *nodeFacts, e *store.Event) error {
 		clear(f.Patches)
 	}
 	for _, i := range d.Interfaces {
+		if i.Number != 0 {
+			put(&f.Ports, i.Name, i.Number)
+		}
+		f.HasVMs = f.HasVMs || i.IfaceID != ""
 		if i.Type == "patch" {
 			put(&f.Patches, i.Name, i.Options["peer"])
 		} else if i.Options["remote_ip"] != "" {

@@ -96,6 +96,12 @@ type Interface struct {
 	Tag      *uint16           `json:"tag,omitempty"`
 	Trunks   []uint16          `json:"trunks,omitzero"`
 	VLANMode string            `json:"vlan_mode,omitempty"`
+	// Number is the port's, where OpenFlow cuts the name short and so may give several ports the same.
+	Number uint32 `json:"number,omitempty"`
+	// IfaceID and AttachedMAC are its external_ids of those names: the logical port and the MAC
+	// address of the VM or pod behind it.
+	IfaceID     string `json:"iface_id,omitempty"`
+	AttachedMAC string `json:"attached_mac,omitempty"`
 	// Works is evidence that the port is up whatever it reports, as a port does that was moved
 	// into another namespace.
 	Works bool `json:"works,omitempty"`

@@ -18,6 +18,7 @@ import (
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/ovn"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/symptom"
@@ -27,6 +28,8 @@ import (
 
 // A Difference is what sets two states apart.
 type Difference struct {
+	// Logical holds the changes in OVN's databases, where both states have them.
+	Logical []ovn.Change `json:"logical,omitempty"`
 	Rules   []RuleChange `json:"rules"`
 	Packets []FateChange `json:"packets"`
 	Notes   []string     `json:"notes"`
@@ -66,7 +69,9 @@ const maxFateChanges = 1000
 // States returns the rules that differ between two states, which may be of different recordings, and
 // the packets whose outcome, exit port or final header does. Nodes are paired by name.
 func States(ctx context.Context, before, after *playback.State) (Difference, error) {
-	return Networks(ctx, before.Network(), after.Network())
+	difference, err := Networks(ctx, before.Network(), after.Network())
+	difference.Logical = ovn.Diff(before.Network().OVN, after.Network().OVN)
+	return difference, err
 }
 
 // A differ compares two networks. Its arrays hold the one before and the one after.

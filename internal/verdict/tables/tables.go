@@ -17,6 +17,7 @@ import (
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
 	"github.com/med/med/internal/verdict/diff"
+	"github.com/med/med/internal/verdict/logical"
 )
 
 // Options say what the table checker leaves out. Each may be left zero.
@@ -34,6 +35,8 @@ type TableReport struct {
 	// Packets are those whose fate the differences change, from Before as told to After as held.
 	Packets    []diff.FateChange `json:"packets"`
 	Forwarding []Misforwarding   `json:"forwarding"`
+	// OVN compares the chassis with OVN's databases, where the recording has those.
+	OVN *logical.Audit `json:"ovn,omitempty"`
 	// Tables and Samples count the dumps of switches, and the sampled packets, that were compared.
 	Tables  int      `json:"tables"`
 	Samples int      `json:"samples"`
@@ -112,12 +115,31 @@ func Recording(ctx context.Context, recording *playback.Recording, until playbac
 		}
 	}
 	c.report.Forwarding = append(c.report.Forwarding, samples.finish()...)
-	if len(checked) == 0 {
+	if err := c.compareWithOVN(ctx, recording, end); err != nil {
+		return TableReport{}, err
+	}
+	if len(checked) == 0 && c.report.OVN == nil {
 		c.unknown["the source has no later dump of a switch, and no sample that tells its output port, so there is nothing to compare with"] = true
-	} else {
+	} else if len(checked) > 0 {
 		c.noteUnchecked(player.Network, checked, "the source has no later dump or sample of")
 	}
 	return c.finish(), nil
+}
+
+func (c *tableChecker) compareWithOVN(ctx context.Context, recording *playback.Recording, at playback.Moment) (err error) {
+	if c.report.OVN, err = logical.Compare(ctx, recording, at); c.report.OVN == nil {
+		return err
+	}
+	for _, note := range c.report.OVN.Notes {
+		c.notes[note] = true
+	}
+	for _, why := range c.report.OVN.Unknown {
+		c.unknown[why] = true
+	}
+	if c.report.OVN.Bridges == 0 && c.report.OVN.Unknown == nil {
+		c.unknown["the source has OVN's databases, but no flows of a chassis to compare with them"] = true
+	}
+	return err
 }
 
 func (c *tableChecker) noteUnchecked(net *model.Network, checked map[*model.Node]bool, why string) {

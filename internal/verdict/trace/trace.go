@@ -13,6 +13,7 @@ import (
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict/logical"
 	"github.com/med/med/network"
 )
 
@@ -44,6 +45,8 @@ type Path struct {
 	Packet network.Packet `json:"packet"`
 	// Hops is never empty. For a loop, it ends just before the packet is back.
 	Hops []Hop `json:"hops"`
+	// Logical is the same way in OVN's names, where the source has its databases.
+	Logical []logical.Step `json:"logical,omitempty"`
 }
 
 // A Hop is a path's way through one node. Ports are ids, as in [network.Port].
@@ -139,6 +142,7 @@ func (p *Probe) Trace(engine *engine.Engine, faults []network.Fault) Paths {
 	}
 	result.Notes = append(AssumptionNotes(engine.Assumed), PortNotes(visited)...)
 	result.Notes = append(result.Notes, faultNotes(faults, paths)...)
+	result.Notes = append(result.Notes, logical.Notes(engine.Network)...)
 	if p.At.Port == flow.PortAny {
 		result.Notes = append(result.Notes, "the packet has no in_port, so no rule for an input port matches it")
 	}
@@ -156,6 +160,7 @@ func DescribePath(path *engine.Path) Path {
 		Reason:  path.Reason(path.Last().Node),
 		Packet:  network.Packet(ofctl.FormatPacket(&ended, "")),
 		Hops:    make([]Hop, len(path.Hops)),
+		Logical: logical.Way(path),
 	}
 	for i, hop := range path.Hops {
 		described.Hops[i] = DescribeHop(hop)
@@ -170,6 +175,9 @@ func DescribeHop(hop engine.Hop) Hop {
 	}
 	for _, use := range hop.Uses() {
 		if rule, ok := RuleOf(use); ok {
+			if use.Rule != nil {
+				rule.Logical = hop.Node.OVN().Explain(use.Rule.Cookie)
+			}
 			described.Rules = append(described.Rules, rule)
 		}
 		if use.Rival != nil {

@@ -1,0 +1,42 @@
+package input
+
+import (
+	"golang.org/x/sync/errgroup"
+
+	"github.com/med/med/internal/source/merge"
+	"github.com/med/med/internal/source/ovn"
+	"github.com/med/med/internal/store"
+)
+
+// readDatabases reads files of OVN's databases that are, or lie within, an input.
+func (s *Saved) readDatabases(input Input, paths ...string) error {
+	files := make([]*ovn.File, len(paths))
+	var group errgroup.Group
+	group.SetLimit(2)
+	for i, path := range paths {
+		group.Go(func() (err error) {
+			files[i], err = ovn.ReadFile(path)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, f := range files {
+		for i := range f.Events {
+			f.Events[i].Time = f.Events[i].Time.Add(input.Offset)
+		}
+		s.databases, s.Warnings = append(s.databases, f), append(s.Warnings, f.Warnings...)
+	}
+	return nil
+}
+
+// databaseParts returns a part for each database. They go ahead of the others, so that of events at
+// one time theirs come first, as causes do.
+func (s *Saved) databaseParts() (parts []merge.Part) {
+	for _, f := range ovn.Join(s.databases) {
+		parts = append(parts, merge.Part{Source: store.Snapshot(f.Events), Path: f.Path})
+	}
+	s.databases = nil
+	return parts
+}

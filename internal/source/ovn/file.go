@@ -1,0 +1,171 @@
+package ovn
+
+import (
+	"bufio"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/med/med/internal/codec/ovsdb"
+	"github.com/med/med/internal/store"
+)
+
+// IsDatabase reports whether a regular file, gzipped or not, is an OVSDB database of any schema.
+func IsDatabase(path string) bool {
+	found := false
+	_ = withFile(path, func(in *bufio.Reader, _ time.Time) error { // whoever reads it as something else reports the trouble
+		start, _ := in.Peek(len(ovsdb.Magic))
+		found = string(start) == ovsdb.Magic
+		return nil
+	})
+	return found
+}
+
+func withFile(path string, read func(in *bufio.Reader, modified time.Time) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	in := bufio.NewReader(file)
+	if magic, _ := in.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(in)
+		if err != nil {
+			return err
+		}
+		in = bufio.NewReader(io.LimitReader(unzipped, 4*ovsdb.MaxRecord))
+	}
+	return read(in, info.ModTime())
+}
+
+// A File is the history that one database's file holds.
+type File struct {
+	Path, Database string
+	// Events are numbered from 1. They are none if the database is not OVN's.
+	Events []store.Event
+	// Warnings say what the file lacks.
+	Warnings []string
+}
+
+// ReadFile reads a standalone or clustered database.
+func ReadFile(path string) (*File, error) {
+	f := &File{Path: path}
+	err := withFile(path, func(in *bufio.Reader, modified time.Time) error {
+		log, err := ovsdb.ReadLog(in, tablesOf)
+		if err != nil {
+			return err
+		}
+		if f.Database = log.Schema.Name; tablesOf(f.Database) == nil {
+			f.warnf("ignored: it holds the database %.40q, and only OVN's northbound and southbound ones are read", f.Database)
+			return nil
+		}
+		return f.take(log, modified.UTC())
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return f, nil
+}
+
+func (f *File) warnf(format string, args ...any) {
+	f.Warnings = append(f.Warnings, f.Path+": "+fmt.Sprintf(format, args...))
+}
+
+func (f *File) take(log *ovsdb.Log, modified time.Time) error {
+	if len(log.Commits) == 0 {
+		if log.Damage != nil {
+			return log.Damage
+		}
+		log.Commits = []ovsdb.Commit{{Transaction: ovsdb.Transaction{Database: f.Database, Whole: true}}}
+	}
+	// A commit without a date has that of the one before it, or at the start that of the first with one.
+	at := modified
+	if i := slices.IndexFunc(log.Commits, func(c ovsdb.Commit) bool { return !c.Time.IsZero() }); i >= 0 {
+		at = log.Commits[i].Time
+	}
+	if log.Compacted {
+		f.warnf("the database was compacted, so its history begins at %s", at.Format(time.RFC3339))
+	}
+	for _, c := range log.Commits {
+		if c.Time.After(at) { // the servers of a cluster each have a clock
+			at = c.Time
+		}
+		if err := f.add(at, withoutSecrets(c.Transaction)); err != nil {
+			return err
+		}
+	}
+	if log.Damage == nil {
+		return nil
+	}
+	f.warnf("%v; its history ends at %s", log.Damage, at.Format(time.RFC3339))
+	return f.add(at, ovsdb.Transaction{Database: f.Database, Lost: "its file is damaged: " + log.Damage.Error()})
+}
+
+func (f *File) add(at time.Time, t ovsdb.Transaction) error {
+	data, err := json.Marshal(t)
+	f.Events = append(f.Events, store.Event{ID: uint64(len(f.Events) + 1), Time: at, Source: f.Path, Kind: store.Database, Data: data})
+	return err
+}
+
+// Join returns one history for each database. Several machines may hold copies of one, and a later
+// copy may have been compacted: each adds what follows the end of those that begin before it.
+func Join(files []*File) (joined []*File) {
+	files = slices.DeleteFunc(slices.Clone(files), func(f *File) bool { return len(f.Events) == 0 })
+	slices.SortStableFunc(files, func(a, b *File) int { return a.Events[0].Time.Compare(b.Events[0].Time) })
+	for _, f := range files {
+		i := slices.IndexFunc(joined, func(other *File) bool { return other.Database == f.Database })
+		if i < 0 {
+			joined = append(joined, &File{Path: f.Path, Database: f.Database, Events: slices.Clone(f.Events)})
+			continue
+		}
+		all := joined[i]
+		end := all.Events[len(all.Events)-1].Time
+		for _, e := range f.Events {
+			if e.ID = uint64(len(all.Events) + 1); e.Time.After(end) {
+				all.Events = append(all.Events, e)
+			}
+		}
+	}
+	return joined
+}
+
+// sosFolders are where a sosreport has the databases, by distribution and release.
+var sosFolders = []string{
+	"var/lib/ovn", "var/lib/ovn/etc", "etc/ovn", "var/lib/openvswitch", "var/lib/openvswitch/ovn", "etc/openvswitch",
+	"usr/local/etc/ovn", "usr/local/etc/openvswitch", "var/lib/ovn-ic/etc", "var/snap/microovn/common/data/central/db",
+}
+
+// Find returns the databases' files in a folder of dumps or a sosreport, and in the folders of its machines.
+func Find(folder string) (paths []string) {
+	root, err := os.OpenRoot(folder) // the symbolic links of a sosreport may point at this machine's own files
+	if err != nil {
+		return nil
+	}
+	defer root.Close()
+	var patterns []string
+	for _, machine := range []string{".", "*", "*/sosreport-*"} {
+		for _, below := range append([]string{"."}, sosFolders...) {
+			patterns = append(patterns, path.Join(machine, below, "ovn[ns]b_db.db"), path.Join(machine, below, "ovn[ns]b_db.db.gz"))
+		}
+	}
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(root.FS(), pattern) // the patterns are sound
+		for _, name := range names {
+			if info, err := root.Stat(name); err == nil && info.Mode().IsRegular() {
+				paths = append(paths, filepath.Join(folder, name))
+			}
+		}
+	}
+	return paths
+}
