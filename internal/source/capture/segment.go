@@ -119,6 +119,11 @@ func firstLayer(p *packet) gopacket.LayerType {
 // decode returns the packet's segment, or nil if it has none.
 func (d *decoder) decode(p *packet) *segment {
 	s, missing := &d.segment, 0
+	if ip := plainTCP(p); ip != nil {
+		s.ends[0].setIPv4(ip[12:16])
+		s.ends[1].setIPv4(ip[16:20])
+		return s.readTCP(ip[20:], 0)
+	}
 	for next, data := firstLayer(p), p.data; ; {
 		if next == layers.LayerTypeTCP {
 			return s.readTCP(data, missing)
@@ -139,4 +144,19 @@ func (d *decoder) decode(p *packet) *segment {
 		}
 		next, data = layer.NextLayerType(), layer.LayerPayload()
 	}
+}
+
+// plainTCP returns the IP packet of the usual frame, which needs no general decoder: Ethernet, then
+// IPv4 that is whole and has no options, then TCP. Of any other it returns nil.
+func plainTCP(p *packet) []byte {
+	const ethernet, ipv4 = 14, 20
+	if p.link != layers.LinkTypeEthernet || len(p.data) < ethernet+ipv4 || be.Uint16(p.data[12:]) != uint16(layers.EthernetTypeIPv4) {
+		return nil
+	}
+	ip := p.data[ethernet:]
+	length, fragment := int(be.Uint16(ip[2:])), be.Uint16(ip[6:])&0x3fff != 0
+	if ip[0] != 0x45 || fragment || ip[9] != byte(layers.IPProtocolTCP) || length < ipv4 || length > len(ip) {
+		return nil
+	}
+	return ip[:length]
 }

@@ -28,6 +28,8 @@ type edit struct {
 	node    *Node
 	origin  Origin
 	changes []Change
+	// interned, if not nil, spares numbering again a list of actions that several rules share.
+	interned map[actionList]program
 }
 
 // swap puts after in place of before. Either may be nil.

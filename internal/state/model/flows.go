@@ -128,7 +128,7 @@ func (e *switchEdit) add(rule flow.Rule) error {
 // newRule returns a rule whose timeouts start now.
 func (e *edit) newRule(rule flow.Rule) *Rule {
 	r := &Rule{Rule: rule, Origin: e.origin}
-	r.Program, r.Actions = e.node.network.programs.intern(rule.Actions)
+	r.Program, r.Actions = e.intern(rule.Actions)
 	if rule.IdleTimeout != 0 || rule.HardTimeout != 0 {
 		r.Expiry = &Expiry{Hard: after(e.origin.Time, rule.HardTimeout), Origin: e.origin}
 		if rule.Flags&flow.SendRemoved == 0 { // otherwise the switch will tell

@@ -123,6 +123,7 @@ func (e *switchEdit) loadRules(d *SwitchDump) {
 	within := cmp.Or(d.Within, Everything())
 	before := e.Selected(within)
 	listed := make(map[*Rule]bool, len(before))
+	e.interned, e.changes = map[actionList]program{}, slices.Grow(e.changes, max(0, len(d.Rules)-len(before))+1)
 	for i := range d.Rules {
 		held := &d.Rules[i]
 		old := e.Find(&held.Rule)

@@ -37,6 +37,30 @@ func (p *programs) intern(actions []flow.Action) (uint32, []flow.Action) {
 	return number, p.actions[number]
 }
 
+// An actionList tells lists of actions apart by where they are stored.
+type actionList struct {
+	first  *flow.Action
+	length int
+}
+
+type program struct {
+	number  uint32
+	actions []flow.Action
+}
+
+func (e *edit) intern(actions []flow.Action) (uint32, []flow.Action) {
+	if e.interned == nil || len(actions) == 0 {
+		return e.node.network.programs.intern(actions)
+	}
+	list := actionList{&actions[0], len(actions)}
+	p, known := e.interned[list]
+	if !known {
+		p.number, p.actions = e.node.network.programs.intern(actions)
+		e.interned[list] = p
+	}
+	return p.number, p.actions
+}
+
 // Programs returns how many distinct lists of actions the network's rules have ever had. Every
 // Program is below it.
 func (w *Network) Programs() int {
@@ -82,6 +106,11 @@ func appendKey(key []byte, actions []flow.Action) []byte {
 			key = append(appendKey(append(key, 10), a.Actions), 0)
 			a.Actions = nil
 			key = fmt.Appendf(key, "%v", a)
+		case flow.Move:
+			key = appendNumbers(key, 11, uint64(a.Src.Field), uint64(a.Src.Offset), uint64(a.Src.Bits),
+uint64(a.Dst.Field), uint64(a.Dst.Offset), uint64(a.Dst.Bits))
+		case flow.Conjunction:
+			key = appendNumbers(key, 12, uint64(a.ID), uint64(a.Clause), uint64(a.Clauses))
 		case flow.Opaque:
 			key = fmt.Appendf(key, "%T%q%q%x,%t", a, a.Name, a.Text, a.Wire, a.Instruction)
 		default:

@@ -128,13 +128,18 @@ func (w *Network) Size() int {
 			}
 			continue
 		}
-		for _, t := range &n.Switch.Tables {
-			if t != nil {
-				size += t.Rules.Len()
-			}
-		}
+		size += n.Switch.size()
 	}
 	return size
+}
+
+func (s *Switch) size() (rules int) {
+	for _, t := range &s.Tables {
+		if t != nil {
+			rules += t.Rules.Len()
+		}
+	}
+	return rules
 }
 
 // Save returns what the nodes hold.
@@ -162,6 +167,7 @@ func (w *Network) Save() *Saved {
 
 func (s *Saved) saveSwitch(node *savedNode, sw *Switch, places []int) {
 	node.Config, node.Meters = sw.Config, slices.Collect(maps.Values(sw.Meters))
+	node.Plain = make([]uint64, 0, sw.size()*(plainWords+2*termWords))
 	for r := range sw.All() {
 		if places[r.Program] == 0 {
 			s.Programs = append(s.Programs, saveActions(r.Actions))

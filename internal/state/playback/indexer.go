@@ -16,8 +16,7 @@ type Indexer struct {
 	stored uint64 // the id that the survey is stored under
 	// The player lags behind the survey, since it must know which messages will be refused.
 	player  *Player // nil once an event could not be played
-	backlog []store.Event
-	oldest  int // the place in backlog of the next event to play
+	backlog backlog
 
 	// Amounts of work, as workOf counts it.
 	waiting, played int
@@ -30,7 +29,7 @@ func workOf(e *store.Event) int { return 1 + len(e.Data)/128 }
 
 // NewIndexer returns an indexer that has read the events which source holds already, if it is not nil.
 func NewIndexer(ctx context.Context, source store.Source, cache tracefile.Cache) (*Indexer, error) {
-	const spacing = 40_000 // about as long to play as that many rules take to restore
+	const spacing = 80_000 // a seek plays half as many on average, in less than a tenth of a second
 	x := &Indexer{cache: cache, survey: loadSurvey(cache), spacing: spacing, interval: spacing, lag: maxUnanswered}
 	x.stored = x.survey.Last
 	x.player = x.survey.nearestCheckpoint(cache, Moment{})
@@ -61,18 +60,15 @@ func (x *Indexer) Add(e store.Event) error {
 		return nil
 	}
 	if err := x.survey.add(&e); err != nil {
-		x.player, x.backlog = nil, nil
+		x.player, x.backlog = nil, backlog{}
 		return nil //nolint:nilerr // readers meet the same event, and report it
 	}
 	if e.ID <= x.player.Event {
 		return nil
 	}
-	if x.oldest > len(x.backlog)/4 && len(x.backlog) == cap(x.backlog) {
-		x.backlog, x.oldest = slices.Delete(x.backlog, 0, x.oldest), 0
-	}
-	x.backlog = append(x.backlog, e)
+	x.backlog.push(&e)
 	x.waiting += workOf(&e)
-	for x.player != nil && (x.waiting > x.lag && x.oldest < len(x.backlog)-1 || e.Time.Sub(x.backlog[x.oldest].Time) > answerTime) {
+	for x.player != nil && (x.waiting > x.lag && x.backlog.length > 1 || e.Time.Sub(x.backlog.first().Time) > answerTime) {
 		if err := x.playOne(); err != nil {
 			return err
 		}
@@ -81,19 +77,18 @@ func (x *Indexer) Add(e store.Event) error {
 }
 
 func (x *Indexer) playOne() error {
-	e := &x.backlog[x.oldest]
-	if x.played >= x.interval && !x.player.joins(e) {
+	e := x.backlog.first()
+	if x.played >= x.interval && !x.player.joins(e.Event) {
 		if err := x.checkpoint(); err != nil {
 			return err
 		}
 	}
 	if _, err := x.player.play(e, func() bool { return true }); err != nil {
-		x.player, x.backlog = nil, nil
+		x.player, x.backlog = nil, backlog{}
 		return nil //nolint:nilerr // readers meet the same event, and report it
 	}
-	x.waiting, x.played = x.waiting-workOf(e), x.played+workOf(e)
-	*e = store.Event{}
-	x.oldest++
+	x.waiting, x.played = x.waiting-workOf(e.Event), x.played+workOf(e.Event)
+	x.backlog.pop()
 	return nil
 }
 
@@ -138,7 +133,7 @@ func (x *Indexer) storeSurvey() error {
 // Close stores the survey, and the last checkpoints. It does not close the cache.
 func (x *Indexer) Close() error {
 	// What no checkpoint will follow need not be played.
-	for x.player != nil && x.oldest < len(x.backlog) && x.played+x.waiting >= x.interval {
+	for x.player != nil && x.backlog.length > 0 && x.played+x.waiting >= x.interval {
 		if err := x.playOne(); err != nil {
 			return err
 		}
@@ -146,6 +141,6 @@ func (x *Indexer) Close() error {
 	if x.player == nil || x.survey.Last == 0 {
 		return nil
 	}
-	x.player, x.backlog = nil, nil
+	x.player, x.backlog = nil, backlog{}
 	return x.storeSurvey()
 }

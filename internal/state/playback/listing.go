@@ -38,10 +38,15 @@ func (c *connection) forgetListings(now time.Time) {
 
 // overtake notes an update in each dump that is under way.
 func (m *nodeMemory) overtake(update sentUpdate, now time.Time) {
+	if m.noListings {
+		return
+	}
+	m.noListings = true
 	for _, c := range m.Connections {
 		if len(c.Listings) == 0 {
 			continue
 		}
+		m.noListings = false
 		c.forgetListings(now)
 		for _, l := range c.Listings {
 			l.Later = append(l.Later, update)
@@ -53,7 +58,7 @@ func (m *nodeMemory) overtake(update sentUpdate, now time.Time) {
 func (p *Player) listed(n *model.Node, c *connection, e *store.Event) {
 	xid := openflow.XID(e.Data)
 	l := c.Listings[xid]
-	if l == nil {
+	if p.Nodes[n.Index].noListings = false; l == nil {
 		l = &listing{}
 		put(&c.Listings, xid, l)
 	}

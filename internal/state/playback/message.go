@@ -13,20 +13,22 @@ import (
 // message plays an OpenFlow message.
 func (p *Player) message(n *model.Node, e *store.Event) {
 	c := p.connection(n, e.Conn)
-	message, err := c.dialect().Decode(e.Data)
-	if err != nil {
-		message.Body = nil
+	var message openflow.Message
+	if p.decoded != nil && c.dialect() == (openflow.Dialect{}) {
+		message = *p.decoded
+	} else {
+		message, _ = c.dialect().Decode(e.Data) // one that does not decode has no Body
 	}
 	p.step.Message = message
 	kind := openflow.TypeOf(e.Data)
 	// A hello offers a version; the other messages have the one that was agreed on.
-	if old := message.Version < openflow.V13; old != n.Status.MissToController && !c.Info.Observer && err == nil &&
+	if old := message.Version < openflow.V13; old != n.Status.MissToController && !c.Info.Observer && message.Body != nil &&
 		(kind == openflow.TypeFeaturesReply || kind == openflow.TypeFlowMod || kind == openflow.TypePacketIn) &&
 		(!c.Info.Visit || !p.Nodes[n.Index].attended()) {
 		p.setStatus(n, func(s *model.Status) { s.MissToController = old })
 	}
 	if e.Kind == store.FromSwitch {
-		if err != nil {
+		if message.Body == nil {
 			delete(c.Listings, message.XID)
 		}
 		p.fromSwitch(n, c, e)
@@ -51,6 +53,9 @@ func (p *Player) told(n *model.Node, sent sentUpdate, body any, origin model.Ori
 	p.step.Cause = Told
 	update, ok := body.(flow.Update)
 	if ok {
+		if p.step.Updates == nil {
+			p.step.Updates = p.roomForUpdate()
+		}
 		p.step.Updates = append(p.step.Updates, Update{update, origin, refused})
 	}
 	switch {
@@ -69,6 +74,16 @@ func (p *Player) told(n *model.Node, sent sentUpdate, body any, origin model.Ori
 			p.setStatus(n, func(s *model.Status) { s.Unknown = "" })
 		}
 	}
+}
+
+// roomForUpdate returns an empty slice with room for one. Most steps need just that.
+func (p *Player) roomForUpdate() []Update {
+	if len(p.updates) == 0 {
+		p.updates = make([]Update, 32)
+	}
+	room := p.updates[:0:1]
+	p.updates = p.updates[1:]
+	return room
 }
 
 func (p *Player) addToBundle(n *model.Node, c *connection, e *store.Event, refused string) {
@@ -93,6 +108,7 @@ func (p *Player) toSwitch(n *model.Node, c *connection, e *store.Event, refused 
 	case *openflow.FlowStatsRequest, *openflow.FlowMonitorRequest, *openflow.GroupDescRequest,
 		*openflow.MeterConfigRequest, *openflow.PortDescRequest:
 		c.ask(e)
+		p.Nodes[n.Index].noListings = false
 	case *openflow.FlowMonitorCancel:
 		c.Monitors = false
 	}

@@ -25,7 +25,9 @@ type Player struct {
 	timers    timers
 	at        Moment
 	step      Step
-	gathering bool // the step is a snapshot or a bundle that the next event may add to
+	decoded   *openflow.Message // of the event being played, if it was decoded ahead
+	updates   []Update          // room for those of the next steps
+	gathering bool              // the step is a snapshot or a bundle that the next event may add to
 	progress  func(done, total int64)
 }
 
@@ -43,6 +45,8 @@ type nodeMemory struct {
 	Orphaned    model.Origin      // the end of the last connection, while there is none
 	LastDelete  time.Time         // when the switch was last told to delete something
 	Plugs       map[uint32]uint64 // the cookie of the OVN port binding that each edge port last had
+
+	noListings bool // none of the connections has one
 }
 
 func newPlayer(s *survey) *Player {
@@ -99,18 +103,17 @@ func (p *Player) playEvents(ctx context.Context, until Moment, yield func() bool
 		return true, nil
 	}
 	pace := pacer{progress: p.progress, total: int64(r.Last - max(p.Event, r.First-1))}
-	var e store.Event
-	for e, err = range store.Unencoded(r.Source, p.Event) {
+	for e, err := range r.eventsAfter(p.Event, until) {
 		if err == nil {
 			err = pace.tick(ctx)
 		}
 		if err != nil {
 			return false, err
 		}
-		if e.ID > r.Last || !until.Includes(&e) && !p.joins(&e) {
+		if e.ID > r.Last || !until.Includes(e.Event) && !p.joins(e.Event) {
 			break
 		}
-		if going, err = p.play(&e, yield); !going {
+		if going, err = p.play(e, yield); !going {
 			return false, err
 		}
 	}
@@ -119,7 +122,8 @@ func (p *Player) playEvents(ctx context.Context, until Moment, yield func() bool
 
 // play makes the steps that are due before an event, and then the event's own. It stops where yield
 // says so, which may be before the event.
-func (p *Player) play(e *store.Event, yield func() bool) (going bool, err error) {
+func (p *Player) play(next decodedEvent, yield func() bool) (going bool, err error) {
+	e := next.Event
 	if !p.joins(e) {
 		if !p.endSnapshot(yield) || !p.fire(e.Time, yield) {
 			return false, nil
@@ -142,6 +146,7 @@ func (p *Player) play(e *store.Event, yield func() bool) (going bool, err error)
 	}
 	p.Event, p.at = e.ID, Moment{e.Time.UTC(), e.ID}
 	p.step.Moment, p.step.Event, p.step.Origin = p.at, *e, originOf(e)
+	p.decoded = next.message
 	if err := p.apply(kind, n, e); err != nil {
 		return false, err
 	}

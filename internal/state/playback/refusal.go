@@ -59,6 +59,9 @@ func (s *survey) sent(f *nodeFacts, e *store.Event) {
 	c, kind := f.channel(e.Conn), openflow.TypeOf(e.Data)
 	if refusable(kind) || kind == openflow.TypeBarrierRequest {
 		c.forgetOld(e.Time)
+		if len(c.unanswered) == cap(c.unanswered) { // append would grow a long one too slowly
+			c.unanswered = append(make([]request, 0, 2*len(c.unanswered)+8), c.unanswered...)
+		}
 		c.unanswered = append(c.unanswered, request{
 			event: e.ID, time: e.Time.UnixNano(), xid: openflow.XID(e.Data), kind: kind,
 			head: checksum(e.Data[:min(len(e.Data), quoted)]), whole: checksum(e.Data),
