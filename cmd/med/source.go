@@ -49,6 +49,9 @@ func (f *sourceFlags) register(cmd *cobra.Command) {
 
 // open opens a source, with warnings and progress on standard error. The caller closes it.
 func (f *sourceFlags) open(cmd *cobra.Command, path string) (*load.Source, error) {
+	if release := abandonOnSignal(cmd); !onlyAnswers(cmd) {
+		defer release()
+	}
 	bar := newProgress(cmd)
 	defer bar.clear()
 	return load.Open(cmd.Context(), path, f.options(cmd, bar))
@@ -102,6 +105,7 @@ func (f *timeFlags) moment(cmd *cobra.Command, source *load.Source) (playback.Mo
 
 // state returns the state at --at.
 func (f *timeFlags) state(cmd *cobra.Command, source *load.Source) (*playback.State, error) {
+	defer abandonOnSignal(cmd)()
 	if f.imagined() {
 		return f.imaginedState(cmd, source)
 	}
