@@ -1,6 +1,7 @@
 package playback
 
 import (
+	"net/netip"
 	"cmp"
 	"context"
 	"fmt"
@@ -89,6 +90,8 @@ func (p *Player) notePlug(c model.Change) {
 		if port, ok := pluggedPort(object); ok && c.New != nil && p.Nodes[c.Node.Index].Plugs[port] != object.Cookie {
 			put(&p.Nodes[c.Node.Index].Plugs, port, object.Cookie)
 			p.replug = true
+		} else if !p.replug && p.survey.Nodes[c.Node.Index].HasVMs && !p.Network.OVN.Exists() {
+			_, _, p.replug = securedSource(object)
 		}
 	case *model.Port:
 		old, _ := c.Old.(*model.Port)
@@ -182,7 +185,7 @@ func (p *Player) vms() (hosts []model.Host) {
 			places[plug.ID] = model.End{Node: n, Port: plug.Port}
 		}
 	}
-	belongs := map[*model.Node]bool{}
+	belongs, secured := map[*model.Node]bool{}, map[*model.Node]map[[6]byte][]netip.Prefix{}
 	for _, id := range ids {
 		at := places[id]
 		if _, ok := belongs[at.Node]; !ok {
@@ -191,10 +194,42 @@ func (p *Player) vms() (hosts []model.Host) {
 		if port := ports[id]; port != nil && belongs[at.Node] {
 			hosts = append(hosts, hostsOf(port, at)...)
 		} else if listed := at.Node.Ports[at.Port]; listed != nil && listed.Interface.AttachedMAC != "" {
-			hosts = append(hosts, model.Host{Name: id, At: at, MAC: parseMAC(listed.Interface.AttachedMAC)})
+			port := &ovn.Port{Name: id, MAC: parseMAC(listed.Interface.AttachedMAC)}
+			if secured[at.Node] == nil {
+				secured[at.Node] = securedAddresses(at.Node)
+			}
+			port.Addresses = secured[at.Node][port.MAC]
+			hosts = append(hosts, hostsOf(port, at)...)
 		}
 	}
 	return hosts
+}
+
+// securedAddresses returns, by MAC address, the IP addresses that port security lets it send from.
+// Those are flows that match on both exactly, whether OVN or Neutron's agent made them.
+func securedAddresses(n *model.Node) map[[6]byte][]netip.Prefix {
+	all := map[[6]byte][]netip.Prefix{}
+	for r := range n.Switch.All() {
+		if mac, ip, ok := securedSource(r); ok && !slices.Contains(all[mac], ip) {
+			all[mac] = append(all[mac], ip)
+			slices.SortFunc(all[mac], netip.Prefix.Compare)
+		}
+	}
+	return all
+}
+
+func securedSource(r *model.Rule) (mac [6]byte, ip netip.Prefix, ok bool) {
+	source, mask := r.Match.Get(flow.EthSrc)
+	if mask != flow.Ones(48) || len(r.Actions) == 0 {
+		return mac, ip, false
+	}
+	field := flow.IPSrc
+	if ethType, _ := r.Match.Get(flow.EthType); ethType.Lo == flow.EthIPv6 {
+		field = flow.IPv6Src
+	}
+	value, mask := r.Match.Get(field)
+	addr, _ := netip.AddrFromSlice(value.AppendBytes(nil, field.Info().Bytes))
+	return [6]byte(source.AppendBytes(nil, 6)), netip.PrefixFrom(addr, addr.BitLen()), mask == flow.Ones(addr.BitLen()) && addr.IsGlobalUnicast()
 }
 
 func hostsOf(port *ovn.Port, at model.End) (hosts []model.Host) {

@@ -25,7 +25,7 @@ func Start(t testing.TB) *Central {
 	testenv.Programs(t, "ovsdb-tool", "ovsdb-server", "ovn-northd", "ovn-controller", "ovn-nbctl", "ovn-sbctl")
 	c := &Central{t.TempDir(), t}
 	for _, name := range []string{"nb", "sb"} {
-		file := filepath.Join(c.dir, name+".db")
+		file := filepath.Join(c.dir, "ovn"+name+"_db.db")
 		c.run("ovsdb-tool", "create", file, "/usr/share/ovn/ovn-"+name+".ovsschema")
 		c.daemon(nil, c.command("ovsdb-server", file, "--remote=p"+c.database(name)))
 		c.await("the "+name+" database", func() bool {
@@ -35,6 +35,9 @@ func Start(t testing.TB) *Central {
 	c.daemon(nil, c.command("ovn-northd", "--ovnnb-db="+c.database("nb"), "--ovnsb-db="+c.database("sb")))
 	return c
 }
+
+// Dir returns the folder of the databases' files and sockets, which have their usual names.
+func (c *Central) Dir() string { return c.dir }
 
 // A Chassis says how a switch joins.
 type Chassis struct {
@@ -48,7 +51,8 @@ type Chassis struct {
 
 // Join gives a switch a bridge br-int and an ovn-controller, and waits until the chassis is known.
 // Bind a logical port by giving an interface of br-int its name as external_ids:iface-id.
-func (c *Central) Join(s *ovstest.Switch, chassis Chassis) {
+// It returns the ovn-controller, for a test to stop.
+func (c *Central) Join(s *ovstest.Switch, chassis Chassis) *os.Process {
 	c.t.Helper()
 	s.AddBridge("br-int", "--", "set", "Open_vSwitch", ".",
 		"external_ids:system-id="+chassis.Name, "external_ids:hostname="+chassis.Name,
@@ -58,6 +62,7 @@ func (c *Central) Join(s *ovstest.Switch, chassis Chassis) {
 	controller.Env = append(controller.Env, s.Env()...)
 	c.daemon(chassis.Namespace, controller)
 	c.Sbctl("wait-until", "Chassis", chassis.Name)
+	return controller.Process
 }
 
 // Nbctl runs ovn-nbctl. With "--wait=hv" first, it returns once every chassis has the new flows.
@@ -72,7 +77,13 @@ func (c *Central) Sbctl(args ...string) string {
 	return c.run("ovn-sbctl", append([]string{"--timeout=60", "--db=" + c.database("sb")}, args...)...)
 }
 
-func (c *Central) database(name string) string { return "unix:" + filepath.Join(c.dir, name+".sock") }
+// Trace runs ovn-trace.
+func (c *Central) Trace(args ...string) string {
+	c.t.Helper()
+	return c.run("ovn-trace", append([]string{"--db=" + c.database("sb")}, args...)...)
+}
+
+func (c *Central) database(name string) string { return "unix:" + filepath.Join(c.dir, "ovn"+name+"_db.sock") }
 
 func (c *Central) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(c.t.Context(), program, append([]string{"-vsyslog:off"}, args...)...)

@@ -80,6 +80,9 @@ func followedUpTo(n *model.Node, at time.Time) time.Time {
 			cookies = append(cookies, rule.Cookie)
 		}
 	}
+	if cookies == nil { // it is loading all its flows anew
+		return at.Add(-settling)
+	}
 	followed := last.Add(-slowest)
 	for _, cookie := range cookies {
 		if changed := n.OVN().Cookie(cookie).Changed(); !changed.Before(followed) && changed.Before(last) {
