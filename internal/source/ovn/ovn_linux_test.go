@@ -3,6 +3,7 @@ package ovn_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -22,24 +23,28 @@ import (
 	"github.com/med/med/internal/source/ovn"
 	logical "github.com/med/med/internal/state/ovn"
 	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/sys/sockets"
 	"github.com/med/med/internal/testkit/testenv"
 )
 
 const nbSchema = "/usr/share/ovn/ovn-nb.ovsschema"
 
-// A cluster is real servers of a northbound database. One alone is standalone.
+// A cluster is real servers of a northbound database.
 type cluster struct {
 	t       *testing.T
 	dir     string
 	servers []*exec.Cmd
 }
 
+// standalone is the size of a database that is not clustered.
+const standalone = 0
+
 func startCluster(t *testing.T, size int) *cluster {
 	testenv.Programs(t, "ovsdb-tool", "ovsdb-server", "ovn-nbctl", "ovs-appctl")
-	c := &cluster{t, t.TempDir(), make([]*exec.Cmd, size)}
-	for i := range size {
+	c := &cluster{t, t.TempDir(), make([]*exec.Cmd, max(size, 1))}
+	for i := range c.servers {
 		switch {
-		case size == 1:
+		case size == standalone:
 			c.run("ovsdb-tool", "create", c.path(i, "db"), nbSchema)
 		case i == 0:
 			c.run("ovsdb-tool", "create-cluster", c.path(i, "db"), nbSchema, "unix:"+c.path(i, "raft"))
@@ -47,13 +52,14 @@ func startCluster(t *testing.T, size int) *cluster {
 			c.run("ovsdb-tool", "join-cluster", c.path(i, "db"), logical.Northbound, "unix:"+c.path(i, "raft"), "unix:"+c.path(0, "raft"))
 		}
 		c.start(i)
-		c.run("ovsdb-client", "--timeout=60", "wait", "unix:"+c.path(i, "sock"), logical.Northbound, "connected")
 	}
 	c.nbctl("init")
 	return c
 }
 
-func (c *cluster) path(i int, kind string) string { return filepath.Join(c.dir, fmt.Sprint(i, ".", kind)) }
+func (c *cluster) path(i int, kind string) string {
+	return filepath.Join(c.dir, fmt.Sprint(i, ".", kind))
+}
 
 func (c *cluster) start(i int) {
 	cmd := exec.CommandContext(c.t.Context(), "ovsdb-server", "-vsyslog:off", c.path(i, "db"), "--remote=punix:"+c.path(i, "sock"), "--unixctl="+c.path(i, "ctl"))
@@ -62,6 +68,14 @@ func (c *cluster) start(i int) {
 	}
 	c.servers[i] = cmd
 	c.t.Cleanup(func() { _ = cmd.Wait() })
+	c.await(func() error { // ovsdb-client would pause for a second
+		conn, err := sockets.DialUnix(c.path(i, "sock"))
+		if err == nil {
+			conn.Close()
+		}
+		return err
+	})
+	c.run("ovsdb-client", "--timeout=60", "wait", "unix:"+c.path(i, "sock"), logical.Northbound, "connected")
 }
 
 func (c *cluster) kill(i int) {
@@ -88,20 +102,33 @@ func (c *cluster) server() ovn.Server {
 
 func (c *cluster) nbctl(commands string) {
 	c.t.Helper()
-	c.run("ovn-nbctl", append([]string{"--timeout=60", "--retry", "--db=" + strings.Join(c.server().Remotes, ",")}, strings.Fields(commands)...)...)
+	args := append([]string{"-vsyslog:off", "--timeout=60", "--db=" + strings.Join(c.server().Remotes, ",")}, strings.Fields(commands)...)
+	c.await(func() error { // it gives up during an election
+		if out, err := exec.CommandContext(c.t.Context(), "ovn-nbctl", args...).CombinedOutput(); err != nil {
+			return fmt.Errorf("ovn-nbctl %s: %w\n%s", commands, err, out)
+		}
+		return nil
+	})
+}
+
+func (c *cluster) await(try func() error) {
+	c.t.Helper()
+	deadline := time.Now().Add(time.Minute)
+	for err := try(); err != nil; err = try() {
+		if time.Sleep(10 * time.Millisecond); time.Now().After(deadline) {
+			c.t.Fatal(err)
+		}
+	}
 }
 
 // holds returns what the servers say that the database holds now, with no log and no differences between.
 func (c *cluster) holds() []ovsdb.Change {
 	c.t.Helper()
-	data, err := c.server().Save(c.t.Context(), time.Now())
-	path := filepath.Join(c.t.TempDir(), "saved.db")
-	if err == nil {
-		err = os.WriteFile(path, data, 0o600)
-	}
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	path := filepath.Join(c.dir, "saved.db")
+	c.await(func() error {
+		data, err := c.server().Save(c.t.Context(), time.Now())
+		return errors.Join(err, os.WriteFile(path, data, 0o600))
+	})
 	return rowsAfter(c.t, readFile(c.t, path).Events)
 }
 
@@ -125,7 +152,9 @@ func historyOf(t *testing.T, events []store.Event) *logical.History {
 	return &h
 }
 
-func rowsAfter(t *testing.T, events []store.Event) []ovsdb.Change { return rowsOf(historyOf(t, events).Latest()) }
+func rowsAfter(t *testing.T, events []store.Event) []ovsdb.Change {
+	return rowsOf(historyOf(t, events).Latest())
+}
 
 func rowsOf(view logical.View) (rows []ovsdb.Change) {
 	for _, whole := range view.Wholes() {
@@ -174,14 +203,12 @@ func (c *cluster) record() *sink {
 
 func (c *cluster) awaitRecorded(s *sink) {
 	c.t.Helper()
-	for want, deadline := c.holds(), time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		diff := cmp.Diff(want, rowsAfter(c.t, s.all()))
-		if diff == "" {
-			return
-		} else if time.Now().After(deadline) {
-			c.t.Fatalf("the recording differs from the database:\n%s", diff)
+	c.await(func() error {
+		if diff := cmp.Diff(c.holds(), rowsAfter(c.t, s.all())); diff != "" {
+			return fmt.Errorf("the recording differs from the database:\n%s", diff)
 		}
-	}
+		return nil
+	})
 }
 
 // randomCommand changes plain values, optional ones, sets, maps, and strong and weak references.
@@ -199,8 +226,8 @@ func randomCommand(r *rand.Rand) string {
 }
 
 func TestFilesAndUpdatesGiveEveryStateThatTheServerHeld(t *testing.T) {
-	for _, size := range []int{1, 2} {
-		t.Run(fmt.Sprint(size, " servers"), func(t *testing.T) {
+	for name, size := range map[string]int{"standalone": standalone, "clustered": 1} {
+		t.Run(name, func(t *testing.T) {
 			c, r := startCluster(t, size), rand.New(rand.NewPCG(1, uint64(size)))
 			c.nbctl("pg-add group")
 			recorded := c.record()
@@ -247,7 +274,7 @@ func TestRecordingFollowsAChangeOfLeader(t *testing.T) {
 		return strings.Contains(c.run("ovs-appctl", "-t", c.path(i, "ctl"), "cluster/status", logical.Northbound), "Role: leader")
 	})
 	c.kill(max(leader, 0))
-	c.nbctl("ls-add after")
+	c.nbctl("--may-exist ls-add after")
 	c.awaitRecorded(recorded)
 	if !slices.ContainsFunc(recorded.all(), func(e store.Event) bool { return bytes.Contains(e.Data, []byte(`"lost"`)) }) {
 		t.Error("the recording does not say that it lost its server")
@@ -255,7 +282,7 @@ func TestRecordingFollowsAChangeOfLeader(t *testing.T) {
 }
 
 func TestRecordingOutlivesItsServerAndMendsWhatWasDropped(t *testing.T) {
-	c := startCluster(t, 1)
+	c := startCluster(t, standalone)
 	c.nbctl("ls-add before")
 	recorded := c.record()
 	c.kill(0)
@@ -275,7 +302,7 @@ func TestRecordingOutlivesItsServerAndMendsWhatWasDropped(t *testing.T) {
 }
 
 func TestSecretsAreNotKept(t *testing.T) {
-	c := startCluster(t, 1)
+	c := startCluster(t, standalone)
 	recorded := c.record()
 	c.nbctl("set-ssl /hunter2.key /hunter2.pem /hunter2.ca")
 	c.nbctl("ls-add a -- set Logical_Switch a external_ids:api_token=hunter2 external_ids:owner=alice other_config:psk=hunter2")

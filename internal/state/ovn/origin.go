@@ -212,7 +212,7 @@ func (r Row) source() Row {
 }
 
 // ChassisOrigin explains a change on a chassis that no cookie accounts for, such as one of its tunnel
-// or patch ports. The other machines are those at the far ends of the tunnels that changed.
+// or patch ports. The far ends are those of the tunnels that changed, each empty if not known yet.
 func (v View) ChassisOrigin(chassis Row, farEnds []string, at time.Time) Origin {
 	if v.history == nil {
 		return Origin{}
@@ -229,7 +229,8 @@ func (v View) ChassisOrigin(chassis Row, farEnds []string, at time.Time) Origin 
 		before, after := View{v.history, c.number - 1}, View{v.history, c.number}
 		concerns := func(r *record) bool {
 			encaps := slices.Concat(before.row(r).refs("encaps"), after.row(r).refs("encaps"))
-			return r == chassis.record && at.Sub(c.Time) < time.Second ||
+			moved := slices.Contains(farEnds, "") && before.row(r).Text("encaps") != after.row(r).Text("encaps")
+			return (moved || r == chassis.record) && at.Sub(c.Time) < time.Second ||
 				slices.ContainsFunc(encaps, func(e Row) bool { return slices.Contains(farEnds, e.Text("ip")) })
 		}
 		for _, r := range c.touched {

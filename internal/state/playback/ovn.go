@@ -1,12 +1,12 @@
 package playback
 
 import (
-	"net/netip"
 	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"strings"
 

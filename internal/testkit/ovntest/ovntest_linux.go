@@ -83,7 +83,9 @@ func (c *Central) Trace(args ...string) string {
 	return c.run("ovn-trace", append([]string{"--db=" + c.database("sb")}, args...)...)
 }
 
-func (c *Central) database(name string) string { return "unix:" + filepath.Join(c.dir, "ovn"+name+"_db.sock") }
+func (c *Central) database(name string) string {
+	return "unix:" + filepath.Join(c.dir, "ovn"+name+"_db.sock")
+}
 
 func (c *Central) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(c.t.Context(), program, append([]string{"-vsyslog:off"}, args...)...)

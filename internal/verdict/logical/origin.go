@@ -2,6 +2,7 @@ package logical
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/med/med/internal/state/model"
@@ -47,7 +48,7 @@ func originOf(changes []model.Change, at time.Time) (origin ovn.Origin, chassis 
 			flows = append(flows, flowChange(old, now, followed[c.Node]))
 			wiped = wiped || isFixture(object) && (old == nil || now == nil)
 		case *model.Port:
-			if remote := object.Interface.Options["remote_ip"]; remote != "" {
+			if remote := object.Interface.Options["remote_ip"]; remote != "" || strings.HasPrefix(object.Name, "ovn-") {
 				farEnds = append(farEnds, remote)
 			}
 		}
