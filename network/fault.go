@@ -15,8 +15,8 @@ type Fault struct {
 	State FaultState `json:"state,omitempty"`
 	// Reason says why the fault ended.
 	Reason string `json:"reason,omitempty"`
-	// For is the longest that the fault lasts from this event on. If MED was killed, no event tells
-	// of the end, and this is all that is known of it.
+	// For is the longest that the fault lasts from this event on. If no event tells of the end, as
+	// after a power cut, this is all that is known of it.
 	For Duration `json:"for"`
 
 	Node string `json:"node,omitempty"`

@@ -24,6 +24,7 @@ const (
 	Wiring       = store.Wiring       // links and hosts, as a [network.Topology]
 	Sample       = store.Sample       // a data packet that a node handled
 	Fault        = store.Fault        // a fault began, changed or ended
+	Notice       = store.Notice       // news of the recording itself
 )
 
 // A Source is a recording: a trace, or a capture or dumps read on the fly.

@@ -136,6 +136,11 @@ func (f *frackFlags) run(cmd *cobra.Command, scenario *faultspec.Scenario, comma
 	if err != nil {
 		return err
 	}
+	release, err := frack.Guard(e, exec.Command("/proc/self/exe", guardCommand))
+	if err != nil {
+		return errors.Join(err, e.Close())
+	}
+	defer release()
 	defer e.Close()
 	progress := cmd.OutOrStdout()
 	if *f.json {
@@ -193,4 +198,11 @@ func (f *frackFlags) conclude(cmd *cobra.Command, report *experiment.Report, com
 		}
 	}
 	return failure
+}
+
+const guardCommand = "frack-guard"
+
+// newGuardCommand returns the process that records the end of a fault whose frack was killed.
+func newGuardCommand() *cobra.Command {
+	return &cobra.Command{Use: guardCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return frack.RunGuard(os.Stdin) }}
 }

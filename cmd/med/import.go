@@ -15,14 +15,17 @@ import (
 	"github.com/med/med/internal/source/input"
 )
 
+const payloadsHelp = "keep whole packets, with any secrets in them (default: their headers only)"
+
 type importFlags struct {
 	sourceFlags
 	timeFlags
-	output  string
-	offsets []string
-	force   bool
-	bare    bool
-	json    *bool
+	output   string
+	offsets  []string
+	force    bool
+	bare     bool
+	payloads bool
+	json     *bool
 }
 
 func newImportCommand() *cobra.Command {
@@ -36,7 +39,8 @@ Several sources are merged by time. Rotated captures and a series of snapshots s
 nodes; nodes of the same name from different machines stay apart, as MACHINE/NAME.
 SOURCE@DATE dates a snapshot: RFC 3339, "2026-03-01 14:05" (UTC), or seconds since 1970.
 
-With --since and --until the trace holds only that span, and the state at its start.
+With --since and --until the trace holds only that span, the state at its start, and the
+beginning of each finding that is open then. Of a damaged trace, import saves what is intact.
 
 ` + sourceHelp + "\n\n" + timeHelp,
 		Example: `  med import channel.pcap -o outage.med
@@ -52,6 +56,7 @@ With --since and --until the trace holds only that span, and the state at its st
 	cmd.Flags().StringArrayVar(&f.offsets, "offset", nil, "correct a clock: `SOURCE=DURATION` is added to its times (repeatable)")
 	cmd.Flags().BoolVarP(&f.force, "force", "f", false, "replace FILE if it exists")
 	cmd.Flags().BoolVar(&f.bare, "no-checkpoints", false, "import several times faster; each later question then replays from the start")
+	cmd.Flags().BoolVar(&f.payloads, "payloads", false, payloadsHelp)
 	f.json = jsonFlag(cmd)
 	return cmd
 }
@@ -65,7 +70,7 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	bar := newProgress(cmd)
-	options := importer.Options{Options: f.options(cmd, bar), Replace: f.force, NoCheckpoints: f.bare}
+	options := importer.Options{Options: f.options(cmd, bar), Replace: f.force, NoCheckpoints: f.bare, Payloads: f.payloads}
 	if f.spanGiven() {
 		options.Cut = f.span
 	}

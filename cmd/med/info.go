@@ -14,6 +14,7 @@ import (
 
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
 	"github.com/med/med/network"
 )
 
@@ -28,6 +29,8 @@ type sourceInfo struct {
 	Gaps     []playback.Gap   `json:"gaps"`
 	GapCount int              `json:"gap_count"`
 	Notes    []string         `json:"notes"`
+	// Recorder is left out for a source that had none.
+	Recorder store.Status `json:"recorder,omitzero"`
 }
 
 func newInfoCommand() *cobra.Command {
@@ -54,6 +57,9 @@ func newInfoCommand() *cobra.Command {
 			Refused: source.RefusedCount(), Gaps: source.Gaps, GapCount: source.GapCount,
 			Notes: append([]string{}, source.Notes()...),
 		}
+		if info.Recorder, err = store.StatusOf(source.Source); err != nil {
+			return err
+		}
 		slices.SortFunc(info.Nodes, func(a, b network.Node) int { return playback.CompareNames(a.Name, b.Name) })
 		for _, count := range info.Counts {
 			info.Events += count
@@ -73,6 +79,16 @@ func (info *sourceInfo) print(out io.Writer) error {
 	if info.Events > 0 {
 		row("start", formatTime(info.Start))
 		row("end", formatTime(info.End)+" ("+formatDuration(info.End.Sub(info.Start))+" later)")
+	}
+	if r := info.Recorder; r.State != "" {
+		row("recorder", map[store.State]string{
+			store.Recording: "is at work", store.Stopped: "was stopped in good order", store.Killed: "was killed, or its machine went down",
+		}[r.State]+"; the trace is complete up to "+formatTime(r.Quiet))
+	}
+	for _, source := range info.Recorder.Sources {
+		if source.Down != "" {
+			row("", source.Name+" is down: "+source.Down)
+		}
 	}
 	var nodes, hosts []string
 	for _, n := range info.Nodes {

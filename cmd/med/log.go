@@ -15,6 +15,7 @@ import (
 	"github.com/med/med/internal/app/eventlog"
 	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/state/playback"
 )
 
 func newLogCommand() *cobra.Command {
@@ -114,6 +115,9 @@ func printLog(out io.Writer, colours palette, source *load.Source, entries iter.
 		text := plain.Text(e.Text)
 		if e.XID != nil {
 			text = colours.paint(dim, fmt.Sprintf("xid=%#x", *e.XID)) + " " + text
+		}
+		if late := time.Duration(e.Late); late > playback.SlightlyLate {
+			text += " " + colours.paint(dim, "(came late; it happened at "+stamp(e.Time.Add(-late))+")")
 		}
 		if e.Refused != "" {
 			text += " " + colours.paint(red, "(refused: "+plain.Text(e.Refused)+")")

@@ -10,11 +10,14 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/tracefile"
 )
 
 // An exitStatus, returned as an error, ends the program with that status and no message.
@@ -93,7 +96,14 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop)
 
-	err := newRoot().ExecuteContext(ctx)
+	root := newRoot()
+	var told sync.Once
+	err := root.ExecuteContext(tracefile.WhenWaiting(ctx, func(path string) {
+		told.Do(func() { warn(root, "waiting for the recorder of %s, which does not answer; is it stopped?", path) })
+	}))
+	if errors.Is(err, store.ErrDamaged) {
+		err = fmt.Errorf("%w\n\"med import FILE -o NEW\" saves what is intact", err)
+	}
 	var status exitStatus
 	if err != nil && !errors.As(err, &status) {
 		fmt.Fprintln(os.Stderr, "med:", plain.Lines(err.Error()))

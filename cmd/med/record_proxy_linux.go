@@ -22,6 +22,9 @@ type proxyFlags struct {
 	toSwitches, toController identityFlags
 }
 
+// noAuthority, in place of an authority's file, is the choice to do without one.
+const noAuthority = "none"
+
 // identityFlags name the PEM files for TLS on one side of the proxy.
 type identityFlags struct{ cert, key, ca string }
 
@@ -31,7 +34,7 @@ func (f *proxyFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.discover, "discover", false, "send LLDP through the proxy's switches to find their links")
 	flags.StringVar(&f.toSwitches.cert, "tls-cert", "", "the proxy's certificate, a PEM `FILE`")
 	flags.StringVar(&f.toSwitches.key, "tls-key", "", "its private key's `FILE` (default: in the certificate's)")
-	flags.StringVar(&f.toSwitches.ca, "tls-ca", "", "accept only switches and a controller certified by an authority in `FILE`")
+	flags.StringVar(&f.toSwitches.ca, "tls-ca", "", "accept only switches and a controller certified by an authority in `FILE`; \"none\" admits any switch")
 	flags.StringVar(&f.toController.cert, "controller-cert", "", "a `FILE` in place of --tls-cert towards the controller")
 	flags.StringVar(&f.toController.key, "controller-key", "", "a `FILE` in place of --tls-key towards the controller")
 	flags.StringVar(&f.toController.ca, "controller-ca", "", "a `FILE` in place of --tls-ca towards the controller")
@@ -103,7 +106,7 @@ func (f identityFlags) load() (certificates []tls.Certificate, authorities *x509
 		}
 		certificates = append(certificates, certificate)
 	}
-	if f.ca != "" {
+	if f.ca != "" && f.ca != noAuthority {
 		text, err := os.ReadFile(f.ca)
 		if authorities = x509.NewCertPool(); err != nil || !authorities.AppendCertsFromPEM(text) {
 			return nil, nil, cmp.Or(err, fmt.Errorf("%s holds no certificate in PEM", f.ca))
@@ -115,6 +118,9 @@ func (f identityFlags) load() (certificates []tls.Certificate, authorities *x509
 func (f identityFlags) server() (*tls.Config, error) {
 	if f.cert == "" {
 		return nil, errors.New("listening with TLS needs --tls-cert and --tls-key")
+	}
+	if f.ca == "" {
+		return nil, errors.New("listening with TLS needs --tls-ca FILE, the authority of those to admit; --tls-ca none admits anyone")
 	}
 	certificates, authorities, err := f.load()
 	config := &tls.Config{Certificates: certificates, ClientCAs: authorities}

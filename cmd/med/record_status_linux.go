@@ -2,20 +2,16 @@ package main
 
 import (
 	"fmt"
-	"net"
-	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/source/watch"
-	"github.com/med/med/internal/sys/sockets"
 )
 
 // A recordStatus shows how a recording stands, on standard error. A terminal has one line that is
@@ -25,7 +21,9 @@ type recordStatus struct {
 	file     string
 	terminal bool
 	latest   atomic.Pointer[watch.Status]
-	shownAt  time.Time // zero until the recording has begun
+
+	mu      sync.Mutex // a collector's broker warns by itself
+	shownAt time.Time  // zero until the recording has begun
 }
 
 func newRecordStatus(cmd *cobra.Command, file string) *recordStatus {
@@ -36,6 +34,8 @@ func newRecordStatus(cmd *cobra.Command, file string) *recordStatus {
 
 func (s *recordStatus) report(status watch.Status) {
 	s.latest.Store(&status)
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	every := 10 * time.Minute
 	if s.terminal {
 		every = 250 * time.Millisecond
@@ -73,32 +73,23 @@ func (s *recordStatus) erase() {
 }
 
 func (s *recordStatus) warn(message string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.erase()
 	warn(s.cmd, "%s", message)
 }
 
 // serveMetrics serves the status to Prometheus until stop is called.
 func (s *recordStatus) serveMetrics(address string) (stop func(), err error) {
-	listener, err := net.Listen("tcp", sockets.Loopback(address))
-	if err != nil {
-		return nil, err
-	}
 	counter := func(name, help string, value func(*watch.Status) uint64) prometheus.Collector {
 		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help},
 			func() float64 { return float64(value(s.latest.Load())) })
 	}
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(
+	return serveMetrics(address,
 		counter("med_events_total", "Events written to the trace.", func(s *watch.Status) uint64 { return s.Events }),
 		counter("med_dropped_events_total", "Events lost to a full or slow disk.", func(s *watch.Status) uint64 { return s.Dropped }),
 		counter("med_gaps_total", "Gaps written to the trace.", func(s *watch.Status) uint64 { return s.Gaps }),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "med_trace_size_bytes", Help: "Size of the trace file."},
 			func() float64 { return float64(s.latest.Load().Size) }),
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
-	go func() { _ = server.Serve(listener) }() // it ends only by stop
-	return func() { server.Close() }, nil
 }

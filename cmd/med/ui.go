@@ -40,7 +40,7 @@ func newUICommand() *cobra.Command {
 		Long: `Serve a page with the source's timeline, findings, topology, packet paths and tables, until
 interrupted. It follows a recording in progress, and only reads.
 
-It listens on loopback. On any other address it needs a token, which is part of the address
+It listens on loopback unless told otherwise, and answers only to the token in the address
 that it prints. The traffic is not encrypted, so prefer an SSH tunnel.
 
 ` + sourceHelp,
@@ -135,10 +135,20 @@ func writeHTMLReport(cmd *cobra.Command, path string, source *load.Source, witne
 	var page bytes.Buffer
 	err := web.WriteReport(cmd.Context(), &page, source, witnesses, report, shellCommand(scope...))
 	if err == nil {
-		err = os.WriteFile(path, page.Bytes(), 0o666)
+		err = writePrivately(path, page.Bytes())
 	}
 	if err != nil {
 		return fmt.Errorf("--html: %w", err)
 	}
 	return nil
+}
+
+// writePrivately gives a file that tells what a trace does the mode of a trace, even if it exists.
+func writePrivately(path string, content []byte) error {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if err := os.Chmod(path, 0o600); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(path, content, 0o600)
 }

@@ -24,6 +24,13 @@ var earliest, latest = time.Unix(0, math.MinInt64), time.Unix(0, math.MaxInt64)
 type origin struct {
 	node, source string
 	conn         uint32
+	clock
+}
+
+// A clock says where an event got its time. Version 1 of the format has none.
+type clock struct {
+	machine      string
+	offset, late time.Duration
 }
 
 // An encoder lays out the events of one block, as docs/trace-format.md describes.
@@ -33,11 +40,12 @@ type encoder struct {
 	previous int64 // the last event's time
 }
 
-func (c *encoder) add(e *Event, at int64) {
+// add stores an event at a time, to which it was moved by so much.
+func (c *encoder) add(e *Event, at int64, moved time.Duration) {
 	c.raw = binary.AppendVarint(c.raw, at-c.previous)
 	c.previous = at
 	c.raw = append(c.raw, byte(e.Kind))
-	from := origin{e.Node, e.Source, e.Conn}
+	from := origin{e.Node, e.Source, e.Conn, clock{e.Machine, e.Offset, e.Late + moved}}
 	if index, known := c.origins[from]; known {
 		c.raw = binary.AppendUvarint(c.raw, index)
 	} else {
@@ -46,11 +54,23 @@ func (c *encoder) add(e *Event, at int64) {
 		}
 		index = uint64(len(c.origins))
 		c.origins[from] = index
-		c.raw = binary.AppendUvarint(c.raw, index)
-		c.raw = appendSized(appendSized(c.raw, e.Node), e.Source)
-		c.raw = binary.AppendUvarint(c.raw, uint64(e.Conn))
+		c.define(from, index)
 	}
 	c.raw = appendSized(c.raw, e.Data)
+}
+
+// define spells an origin out. Skipping an index says that a clock follows.
+func (c *encoder) define(from origin, index uint64) {
+	clocked := from.clock != clock{}
+	if clocked {
+		index++
+	}
+	c.raw = binary.AppendUvarint(c.raw, index)
+	c.raw = appendSized(appendSized(c.raw, from.node), from.source)
+	if c.raw = binary.AppendUvarint(c.raw, uint64(from.conn)); clocked {
+		c.raw = appendSized(c.raw, from.machine)
+		c.raw = binary.AppendVarint(binary.AppendVarint(c.raw, int64(from.offset)), int64(from.late))
+	}
 }
 
 func (c *encoder) reset() {
@@ -86,6 +106,14 @@ func (d *decoder) number() uint64 {
 	return value
 }
 
+func (d *decoder) signed() int64 {
+	value, n := binary.Varint(d.raw)
+	d.skip(n)
+	return value
+}
+
+func (d *decoder) text() string { return string(d.bytes(d.number())) }
+
 func (d *decoder) bytes(n uint64) []byte {
 	if n > uint64(len(d.raw)) {
 		d.skip(0)
@@ -98,20 +126,50 @@ func (d *decoder) bytes(n uint64) []byte {
 
 // next returns the next event, without its ID. It reports whether there was a whole one.
 func (d *decoder) next() (Event, bool) {
-	delta, n := binary.Varint(d.raw)
-	d.skip(n)
-	d.previous += delta
+	d.previous += d.signed()
 	kind := Kind(d.bytes(1)[0])
 	index := d.number()
-	if index == uint64(len(d.origins)) {
-		d.origins = append(d.origins, origin{string(d.bytes(d.number())), string(d.bytes(d.number())), uint32(d.number())})
+	if unused := uint64(len(d.origins)); index == unused || index == unused+1 {
+		from := origin{node: d.text(), source: d.text(), conn: uint32(d.number())}
+		if index > unused {
+			from.clock = clock{d.text(), time.Duration(d.signed()), time.Duration(d.signed())}
+		}
+		d.origins, index = append(d.origins, from), unused
 	}
 	data := d.bytes(d.number())
 	if d.bad || index >= uint64(len(d.origins)) {
 		return Event{}, false
 	}
 	from := &d.origins[index]
-	return Event{Time: timeOf(d.previous), Node: from.node, Source: from.source, Conn: from.conn, Kind: kind, Data: data}, true
+	return Event{
+		Time: timeOf(d.previous), Node: from.node, Source: from.source, Conn: from.conn, Kind: kind, Data: data,
+		Machine: from.machine, Offset: from.offset, Late: from.late,
+	}, true
+}
+
+// Encode lays events out as a block does, without their IDs and without compression.
+func Encode(events []Event) ([]byte, error) {
+	var encoded encoder
+	for i := range events {
+		at, err := nanosecondsOf(&events[i])
+		if err != nil {
+			return nil, err
+		}
+		encoded.add(&events[i], at, 0)
+	}
+	return encoded.raw, nil
+}
+
+// Decode undoes Encode. The events share raw's memory.
+func Decode(raw []byte) (events []Event, err error) {
+	for d := (decoder{raw: raw}); len(d.raw) > 0; {
+		e, ok := d.next()
+		if !ok {
+			return nil, fmt.Errorf("event %d of a batch is unreadable", len(events)+1)
+		}
+		events = append(events, e)
+	}
+	return events, nil
 }
 
 func timeOf(nanoseconds int64) time.Time { return time.Unix(0, nanoseconds).UTC() }
@@ -166,7 +224,7 @@ func (b *batch) append(e *Event, at int64) {
 	if len(b.raw) == 0 {
 		b.open.First, b.open.Start = b.open.Last, b.open.End
 	}
-	if b.add(e, b.open.End); len(b.raw) >= blockBytes {
+	if b.add(e, b.open.End, time.Duration(b.open.End-at)); len(b.raw) >= blockBytes {
 		b.closeBlock()
 	}
 }

@@ -49,9 +49,9 @@ func editBolt(t *testing.T, path, bucket, key string, value []byte) {
 
 func TestBadFilesAreNamedAndLeftAlone(t *testing.T) {
 	whole := readVersion1(t)
-	version2 := binary.BigEndian.AppendUint64(nil, 2)
-	version2 = binary.BigEndian.AppendUint32(version2,
-		crc32.Checksum(append([]byte("version"), version2...), crc32.MakeTable(crc32.Castagnoli)))
+	newer := binary.BigEndian.AppendUint64(nil, 99)
+	newer = binary.BigEndian.AppendUint32(newer,
+		crc32.Checksum(append([]byte("version"), newer...), crc32.MakeTable(crc32.Castagnoli)))
 	for name, test := range map[string]struct {
 		content []byte
 		edit    func(path string)
@@ -61,7 +61,7 @@ func TestBadFilesAreNamedAndLeftAlone(t *testing.T) {
 		"text":    {content: bytes.Repeat([]byte("hello\n"), 9000), want: store.ErrNotTrace},
 		"tiny":    {content: []byte("x"), want: store.ErrNotTrace},
 		"foreign": {edit: func(path string) { editBolt(t, path, "other", "k", nil) }, want: store.ErrNotTrace, says: "another program's"},
-		"newer":   {content: whole, edit: func(path string) { editBolt(t, path, "med", "version", version2) }, want: store.ErrNewer, says: "version 2"},
+		"newer":   {content: whole, edit: func(path string) { editBolt(t, path, "med", "version", newer) }, want: store.ErrNewer, says: "version 99"},
 		"cut":     {content: whole[:len(whole)/2], want: store.ErrDamaged, says: "cut short"},
 		"stub":    {content: whole[:100], want: store.ErrDamaged, says: "cut short"},
 		"zeroed":  {content: append(slices.Clone(whole[:8192]), make([]byte, len(whole))...), want: store.ErrDamaged, says: "page"},

@@ -24,6 +24,7 @@ const (
 	Fault        Kind = 11 // a fault began, changed or ended
 
 	Database Kind = 16 // a transaction of one of OVN's databases
+	Notice       Kind = 20 // news of the recording itself
 )
 
 // An Event is one thing that happened in the network.
@@ -35,6 +36,11 @@ type Event struct {
 	Node string
 	// Source is the file or live source that the event came from.
 	Source string
+	// Machine is where the event was recorded, if a recorder did that.
+	Machine string
+	// Offset is the correction that was added to the machine's clock, and Late is how far the event
+	// was then moved to follow those that were written before it. Time includes both.
+	Offset, Late time.Duration
 	// Conn tells one node's OpenFlow connections apart. It is zero for other events.
 	Conn uint32
 	Kind Kind
@@ -42,6 +48,16 @@ type Event struct {
 	Data []byte
 
 	value *value // in place of Data; see Unencoded
+}
+
+// OwnTime returns when the event happened by its machine's clock.
+func (e *Event) OwnTime() time.Time { return e.Time.Add(-e.Offset - e.Late) }
+
+// KeepOrder moves an event to last, the time of the event before it, if it is earlier.
+func KeepOrder(e *Event, last time.Time) {
+	if e.Time.Before(last) {
+		e.Time, e.Late = last, e.Late+last.Sub(e.Time)
+	}
 }
 
 // A Source is a recording: a trace, or a capture or dumps read on the fly.

@@ -47,8 +47,11 @@ type Reader struct {
 }
 
 // Open opens a trace. Its error is [ErrNotTrace] for any other kind of file.
-func Open(path string) (*Reader, error) {
-	client := tracefile.NewClient(path)
+func Open(path string) (*Reader, error) { return OpenContext(context.Background(), path) }
+
+// OpenContext is Open for a reader that gives up on a frozen recorder once ctx has ended.
+func OpenContext(ctx context.Context, path string) (*Reader, error) {
+	client := tracefile.NewClient(ctx, path)
 	reply, err := client.Ask(tracefile.Request{Op: tracefile.ReadBlocks})
 	if err != nil {
 		return nil, named(path, err)
@@ -154,18 +157,19 @@ func (v *view) findBlock(at int64) (tracefile.Block, error) {
 		return tracefile.Block{}, err
 	}
 	if len(reply.Blocks) == 0 {
-		return tracefile.Block{}, errReplaced
+		return tracefile.Block{}, ErrReplaced
 	}
 	return reply.Blocks[0], v.stillHolds(reply.Header, reply.Blocks[0].First-1)
 }
 
-var errReplaced = errors.New("another trace took its name while it was being read")
+// ErrReplaced is for a reader whose trace is no longer the one under its name.
+var ErrReplaced = errors.New("another trace took its name while it was being read")
 
 // stillHolds checks that the view's events above after are those of the trace as it is now.
 func (v *view) stillHolds(now tracefile.Header, after uint64) error {
 	switch {
 	case now.Identity != v.header.Identity || now.Last < v.header.Last:
-		return errReplaced
+		return ErrReplaced
 	case now.Base != v.header.Base && after < now.Base:
 		return ErrDropped
 	}

@@ -66,7 +66,7 @@ func collect(events iter.Seq2[store.Event, error]) (all []store.Event, err error
 
 func sameEvent(a, b store.Event) bool {
 	return a.ID == b.ID && a.Time.Equal(b.Time) && a.Node == b.Node && a.Source == b.Source &&
-		a.Conn == b.Conn && a.Kind == b.Kind && bytes.Equal(a.Data, b.Data)
+		a.Machine == b.Machine && a.Offset == b.Offset && a.Late == b.Late && a.Conn == b.Conn && a.Kind == b.Kind && bytes.Equal(a.Data, b.Data)
 }
 
 func expect(t failer, events iter.Seq2[store.Event, error], want []store.Event) {
@@ -169,7 +169,7 @@ func TestCreateIsPrivateAndNeverOverwrites(t *testing.T) {
 func TestTimeNeverFalls(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "t.med")
 	w := record(t, path, []store.Event{{Time: epoch}, {Time: epoch.Add(-time.Hour)}})
-	expect(t, w.Events(0), []store.Event{{ID: 1, Time: epoch}, {ID: 2, Time: epoch}})
+	expect(t, w.Events(0), []store.Event{{ID: 1, Time: epoch}, {ID: 2, Time: epoch, Late: time.Hour}})
 	if err := w.Write(store.Event{Time: epoch.AddDate(1000, 0, 0)}); err == nil {
 		t.Error("a time that cannot be stored was taken")
 	}

@@ -28,6 +28,7 @@ type Writer struct {
 	pending batch
 	lost    error // why another process's flush lost this one's events, until Flush has told
 	closed  bool
+	clock   clock // for the events of other processes
 }
 
 // Create makes a new trace, private to its owner. It fails if the file exists.
@@ -68,7 +69,8 @@ func (w *Writer) forgetPending() {
 }
 
 // Write buffers events, and keeps none of their memory. It gives each the next ID. An event with no
-// time gets the present one, and one that is earlier than the last event gets that event's.
+// time gets the present one, and one that is earlier than the last event gets that event's,
+// with the difference in its Late.
 func (w *Writer) Write(events ...Event) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -76,6 +78,13 @@ func (w *Writer) Write(events ...Event) error {
 }
 
 func (w *Writer) write(events []Event) error {
+	if err := w.buffer(events); err != nil || w.pending.packed < flushBytes {
+		return err
+	}
+	return w.flush(nil)
+}
+
+func (w *Writer) buffer(events []Event) error {
 	if w.closed {
 		return os.ErrClosed
 	}
@@ -86,9 +95,6 @@ func (w *Writer) write(events []Event) error {
 		}
 		w.pending.append(&events[i], at)
 	}
-	if w.pending.packed >= flushBytes {
-		return w.flush()
-	}
 	return nil
 }
 
@@ -96,17 +102,17 @@ func (w *Writer) write(events []Event) error {
 func (w *Writer) Flush() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	err := cmp.Or(w.flush(), w.lost)
+	err := cmp.Or(w.flush(nil), w.lost)
 	w.lost = nil
 	return named(w.path, err)
 }
 
-func (w *Writer) flush() error {
+func (w *Writer) flush(marks tracefile.Marks) error {
 	blocks := w.pending.take()
-	if len(blocks) == 0 {
+	if len(blocks) == 0 && marks == nil {
 		return nil
 	}
-	err := w.file.Append(blocks)
+	err := w.file.Append(blocks, marks)
 	if err != nil {
 		w.forgetPending()
 	}
@@ -115,24 +121,24 @@ func (w *Writer) flush() error {
 
 // accept adds the events that another process sent.
 func (w *Writer) accept(encoded []byte) error {
-	var events []Event
-	for d := (decoder{raw: encoded}); len(d.raw) > 0; {
-		e, ok := d.next()
-		if !ok {
-			return errors.New("the recorder cannot read the events that it was sent")
-		}
-		events = append(events, e)
+	events, err := Decode(encoded)
+	if err != nil {
+		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := w.flush(); err != nil {
+	for i := range events {
+		e := &events[i]
+		e.Time, e.Offset, e.Machine = e.Time.Add(w.clock.offset), e.Offset+w.clock.offset, cmp.Or(e.Machine, w.clock.machine)
+	}
+	if err := w.flush(nil); err != nil {
 		w.lost = err
 		return err
 	}
 	if err := w.write(events); err != nil {
 		return err
 	}
-	return w.flush()
+	return w.flush(nil)
 }
 
 // Span returns the extent of the events flushed so far.
@@ -215,13 +221,9 @@ func (w *Writer) Close() error {
 // Append adds events to a trace, whether or not it is being recorded, and makes it if need be. It
 // returns once they are on disk. IDs and times are given as by [Writer.Write].
 func Append(path string, events ...Event) error {
-	var encoded encoder
-	for i := range events {
-		at, err := nanosecondsOf(&events[i])
-		if err != nil {
-			return named(path, err)
-		}
-		encoded.add(&events[i], at)
+	encoded, err := Encode(events)
+	if err != nil {
+		return named(path, err)
 	}
 	for {
 		file, err := tracefile.Continue(path)
@@ -231,7 +233,7 @@ func Append(path string, events ...Event) error {
 		} else if !errors.Is(err, tracefile.ErrRecording) {
 			return named(path, err)
 		}
-		if found, err := tracefile.SendToRecorder(path, encoded.raw); found {
+		if found, err := tracefile.SendToRecorder(path, encoded); found {
 			return named(path, err)
 		}
 	}

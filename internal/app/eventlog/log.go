@@ -45,6 +45,11 @@ type Entry struct {
 	// Refused is the error that the switch answered with.
 	Refused string `json:"refused,omitempty"`
 	Source  string `json:"source"`
+	// Machine is where it was recorded, and OwnTime is when by that machine's clock, if that is not Time.
+	Machine string    `json:"machine,omitempty"`
+	OwnTime time.Time `json:"own_time,omitzero"`
+	// Late is how far it was moved to follow the events before it.
+	Late network.Duration `json:"late,omitempty"`
 }
 
 // Entries returns the events that pass a filter. An error within the sequence ends it.
@@ -177,7 +182,10 @@ func (f *packetFilter) port(e *store.Event, id string) uint32 {
 func EntryOf(r *playback.Recording, e *store.Event) Entry {
 	entry := Entry{
 		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: r.Describe(e),
-		Refused: r.Refused(e.ID), Source: e.Source,
+		Refused: r.Refused(e.ID), Source: e.Source, Machine: e.Machine, Late: network.Duration(e.Late),
+	}
+	if e.Offset != 0 || e.Late != 0 {
+		entry.OwnTime = e.OwnTime().UTC()
 	}
 	if playback.IsMessage(e) {
 		entry.XID, entry.Direction = new(openflow.XID(e.Data)), "to_switch"

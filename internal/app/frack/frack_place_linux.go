@@ -29,14 +29,14 @@ type announcement struct {
 
 // AnnounceRecording makes the faults that are started in these named namespaces, and with own in
 // this process's, go into a trace, until the result is closed.
-func AnnounceRecording(trace string, own bool, namespaces []string) (io.Closer, error) {
+func AnnounceRecording(trace, machine string, own bool, namespaces []string) (io.Closer, error) {
 	trace, err := filepath.Abs(trace)
 	if err != nil {
 		return nil, err
 	}
 	a := announcement{trace, map[uint64]string{}}
 	if own {
-		a.Routers[inodeOf("")] = hostName()
+		a.Routers[inodeOf("")] = machine
 	}
 	for _, name := range namespaces {
 		a.Routers[inodeOf(name)] = name

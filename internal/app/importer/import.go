@@ -11,13 +11,19 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/retain"
 	"github.com/med/med/internal/source/input"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/tracefile"
 	"github.com/med/med/network"
 )
+
+// checkTime bounds the search for the findings that are open at a cut.
+const checkTime = time.Minute
 
 // ErrExists says that Import would have replaced a file.
 var ErrExists = errors.New("exists already")
@@ -30,13 +36,30 @@ type Options struct {
 	// NoCheckpoints leaves out the trace's cache. Making that means playing every update, which takes
 	// several times as long as all else.
 	NoCheckpoints bool
+	// Payloads keeps packets whole, in place of their headers.
+	Payloads bool
 	// Cut chooses the part of the merged inputs to keep. A zero Moment leaves that end whole.
 	Cut func(whole *load.Source) (since, until playback.Moment, err error)
 }
 
 // Import writes the inputs, merged by time, as a trace with checkpoints, and returns its extent.
-// The file appears whole or not at all.
-func Import(ctx context.Context, output string, inputs []input.Input, options Options) (span store.Span, err error) {
+// The file appears whole or not at all. Of a damaged trace it saves what is intact, with gaps.
+func Import(ctx context.Context, output string, inputs []input.Input, options Options) (store.Span, error) {
+	span, err := importOnce(ctx, output, inputs, options)
+	if !errors.Is(err, store.ErrDamaged) {
+		return span, err
+	}
+	salvaged, folder, failure := salvage(ctx, inputs, filepath.Dir(output), options)
+	if folder != "" {
+		defer os.RemoveAll(folder)
+	}
+	if failure != nil {
+		return span, errors.Join(err, failure)
+	}
+	return importOnce(ctx, output, salvaged, options)
+}
+
+func importOnce(ctx context.Context, output string, inputs []input.Input, options Options) (span store.Span, err error) {
 	if err := checkOutput(output, options.Replace); err != nil {
 		return span, err
 	}
@@ -77,6 +100,8 @@ func checkOutput(path string, replace bool) error {
 		return err
 	case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink:
 		return fmt.Errorf("%s is not a regular file, so a trace cannot take its place", path)
+	case tracefile.IsServed(path):
+		return fmt.Errorf("%s is being recorded, and a new file in its place would end that; name another", path)
 	case !replace:
 		return fmt.Errorf("%s %w", path, ErrExists)
 	}
@@ -95,14 +120,16 @@ func (o Options) choose(ctx context.Context, whole *load.Source, topology networ
 	c := cut{source: whole.Source, until: until}
 	start := whole.Start
 	if from := since; !from.IsZero() && (from.Event != 0 || from.Time.After(start)) {
-		player, err := whole.Seek(ctx, from)
-		if err != nil {
+		checking, cancel := context.WithTimeout(ctx, checkTime)
+		defer cancel()
+		beginnings, err := retain.Beginnings(checking, whole.Recording, from)
+		if err != nil && o.Warn != nil {
+			o.Warn(err.Error())
+		}
+		if c.opening, c.after, err = whole.Opening(ctx, from, beginnings); err != nil {
 			return nil, err
 		}
-		if c.opening, err = player.Rebuild(); err != nil {
-			return nil, err
-		}
-		c.after, start = player.Moment().Event, player.Moment().Time
+		start = c.opening[0].Time
 	}
 	if o.Topology != "" {
 		data, err := json.Marshal(topology)

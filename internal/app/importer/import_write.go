@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/med/med/internal/source/redact"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/tracefile"
@@ -30,7 +31,7 @@ func (o Options) writeTrace(ctx context.Context, path string, events iter.Seq2[s
 	group.Go(func() error {
 		defer close(batches)
 		done, progress := int64(0), o.Task("writing")
-		return inBatches(events, func(batch []store.Event) error {
+		return o.inBatches(events, func(batch []store.Event) error {
 			if done += int64(len(batch)); progress != nil {
 				progress(done, 0)
 			}
@@ -49,7 +50,7 @@ func (o Options) writeTrace(ctx context.Context, path string, events iter.Seq2[s
 }
 
 // inBatches gives the events the IDs and times that a new trace will.
-func inBatches(events iter.Seq2[store.Event, error], take func([]store.Event) error) error {
+func (o Options) inBatches(events iter.Seq2[store.Event, error], take func([]store.Event) error) error {
 	var (
 		batch []store.Event
 		size  int
@@ -59,8 +60,9 @@ func inBatches(events iter.Seq2[store.Event, error], take func([]store.Event) er
 		if err != nil {
 			return err
 		}
-		if event.ID = last.ID + 1; event.Time.Before(last.Time) {
-			event.Time = last.Time
+		event.ID = last.ID + 1
+		if store.KeepOrder(&event, last.Time); !o.Payloads {
+			event = redact.Event(event)
 		}
 		last, batch, size = event, append(batch, event), size+len(event.Data)
 		if len(batch) == batchEvents || size >= batchBytes {

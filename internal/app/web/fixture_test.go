@@ -50,8 +50,10 @@ func serve(t testing.TB, path string) site {
 	t.Helper()
 	reopen := func(ctx context.Context) (*load.Source, error) { return load.Open(ctx, path, load.Options{}) }
 	s := site{httptest.NewUnstartedServer(nil), must(NewServer(t.Context(), open(t, path), Options{Reopen: reopen}))}
-	s.Config.Handler = NewGuard(s.Listener.Addr().(*net.TCPAddr).AddrPort(), nil).Protect(s.server)
+	guard := NewGuard(s.Listener.Addr().(*net.TCPAddr).AddrPort(), nil)
+	s.Config.Handler = guard.Protect(s.server)
 	s.Start()
+	s.URL = guard.URL()
 	t.Cleanup(s.stop)
 	return s
 }

@@ -22,16 +22,16 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 type Guard struct {
 	address netip.AddrPort
 	names   []string
-	token   string // empty on loopback
+	token   string
 }
 
 // NewGuard returns the guard for a listener's address. A request's Host must be loopback, the
 // address that it came to, or one of names, which keeps out web sites that point a name of their
-// own at this machine. Off loopback it must also bear a token, and may use the machine's name.
+// own at this machine. Off loopback it may use the machine's name. It must also bear a token, on loopback
+// too, since the machine's other users may not read the trace.
 func NewGuard(address netip.AddrPort, names []string) *Guard {
-	g := &Guard{address: address, names: append([]string{"localhost"}, names...)}
+	g := &Guard{address: address, names: append([]string{"localhost"}, names...), token: rand.Text()}
 	if !address.Addr().IsLoopback() {
-		g.token = rand.Text()
 		if machine, err := os.Hostname(); err == nil {
 			g.names = append(g.names, machine)
 		}
@@ -39,16 +39,13 @@ func NewGuard(address netip.AddrPort, names []string) *Guard {
 	return g
 }
 
-// URL returns the address to open, with the token if one is needed.
+// URL returns the address to open, with the token.
 func (g *Guard) URL() string {
 	host := g.address.Addr().Unmap().String()
 	if g.address.Addr().Unmap().IsUnspecified() {
 		host = g.names[len(g.names)-1]
 	}
-	u := url.URL{Scheme: "http", Host: net.JoinHostPort(host, fmt.Sprint(g.address.Port())), Path: "/"}
-	if g.token != "" {
-		u.RawQuery = "token=" + g.token
-	}
+	u := url.URL{Scheme: "http", Host: net.JoinHostPort(host, fmt.Sprint(g.address.Port())), Path: "/", RawQuery: "token=" + g.token}
 	return u.String()
 }
 
@@ -87,9 +84,6 @@ func (g *Guard) isOurs(r *http.Request) bool {
 
 // admits checks the token. The first request has it in its address, and a cookie carries it from then on.
 func (g *Guard) admits(w http.ResponseWriter, r *http.Request) bool {
-	if g.token == "" {
-		return true
-	}
 	cookie := &http.Cookie{Name: fmt.Sprint("med-", g.address.Port()), Path: "/", HttpOnly: true, SameSite: http.SameSiteStrictMode}
 	if sent, err := r.Cookie(cookie.Name); err == nil {
 		cookie.Value = sent.Value

@@ -23,7 +23,7 @@ func ask(handler http.Handler, local netip.AddrPort, method, target string, head
 func TestLoopback(t *testing.T) {
 	local := netip.MustParseAddrPort("127.0.0.1:8653")
 	guard := NewGuard(local, []string{"noc.example"})
-	if got := guard.URL(); got != "http://127.0.0.1:8653/" {
+	if got := guard.URL(); got != "http://127.0.0.1:8653/?token="+guard.token {
 		t.Errorf("the address is %s", got)
 	}
 	handler := guard.Protect(serve(t, reroute).server)
@@ -48,16 +48,16 @@ func TestLoopback(t *testing.T) {
 		{"GET", "http://localhost/api/density?from=start&until=end&parts=99999999999", "", 200},
 		{"GET", "http://localhost/api/packet?from=nobody&to=192.0.2.1", "", 400},
 	} {
-		response := ask(handler, local, c.method, c.target, http.Header{"Sec-Fetch-Site": {c.site}})
+		response := ask(handler, local, c.method, c.target, http.Header{"Sec-Fetch-Site": {c.site}, "Cookie": {"med-8653=" + guard.token}})
 		if response.Code != c.status || !strings.Contains(response.Header().Get("Content-Security-Policy"), "default-src 'none'") {
 			t.Errorf("%s %s: %d %.200s, want %d under a content policy", c.method, c.target, response.Code, response.Body, c.status)
 		}
 	}
 }
 
-func TestOtherAddressesNeedTheToken(t *testing.T) {
+func TestEveryAddressNeedsTheToken(t *testing.T) {
 	local := netip.MustParseAddrPort("192.0.2.1:8653")
-	for _, listening := range []string{"192.0.2.1:8653", "0.0.0.0:8653", "[::]:8653"} {
+	for _, listening := range []string{"192.0.2.1:8653", "0.0.0.0:8653", "[::]:8653", "127.0.0.1:8653"} {
 		guard := NewGuard(netip.MustParseAddrPort(listening), nil)
 		handler := guard.Protect(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 		token := must(url.Parse(guard.URL())).Query().Get("token")

@@ -91,7 +91,7 @@ func TestOutage(t *testing.T) {
 
 func TestReroute(t *testing.T) {
 	b, s := newTab(t), serve(t, reroute)
-	b.visit(s.URL + "/#at=15:19:26.3")
+	b.visit(s.URL + "#at=15:19:26.3")
 	b.see("#findings", "No loop, blackhole")
 	b.see("#map", "192.0.2.2")
 
@@ -167,7 +167,7 @@ func TestFollowsRecording(t *testing.T) {
 func TestSnapshotHasNoTimes(t *testing.T) {
 	path := writeTrace(t, append(pair("s2", "h1"), dump(0, "s1", 3, "ip,actions=output:2", "tcp,actions=output:3"))...)
 	b := newTab(t)
-	for url, finding := range map[string]string{serve(t, path).URL + "/": "#panel-finding", reportOf(t, path): "#finding-1"} {
+	for url, finding := range map[string]string{serve(t, path).URL: "#panel-finding", reportOf(t, path): "#finding-1"} {
 		if b.visit(url); finding == "#panel-finding" {
 			b.click(".finding", "Ambiguous")
 			b.want("#transport[hidden]", 1)
@@ -258,7 +258,7 @@ func TestNamesStayText(t *testing.T) {
 
 func TestBigFabric(t *testing.T) {
 	b, s := newTab(t), serve(t, writeTrace(t, bigFabric()...))
-	b.visit(s.URL + "/#from=e100&packet=in_port=1,ip,nw_dst=10.1.2.3&tab=node&node=e0")
+	b.visit(s.URL + "#from=e100&packet=in_port=1,ip,nw_dst=10.1.2.3&tab=node&node=e0")
 	b.see("#summary", "320 nodes, 2,048 links, 1,024 hosts")
 	b.see("#map-over", "delivered")
 	b.see("#pager", "1–50 of 100,017")

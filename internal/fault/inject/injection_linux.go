@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	leaseTime    = 900 * time.Millisecond
+	// LeaseTime is how long a fault outlasts a process that is frozen.
+	LeaseTime    = 900 * time.Millisecond
 	renewEvery   = 100 * time.Millisecond
 	publishEvery = time.Second
 )
@@ -148,7 +149,7 @@ func (j *Injection) record(at time.Time) error {
 // renew extends the lease, never past the fault's end, and returns when it will expire.
 func (j *Injection) renew() (expiry time.Time, err error) {
 	now := time.Now()
-	lease := min(leaseTime, j.until.Load().Sub(now))
+	lease := min(LeaseTime, j.until.Load().Sub(now))
 	for _, s := range j.stations {
 		err = errors.Join(err, s.renew(lease))
 	}

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/med/med/internal/codec/openflow"
@@ -28,10 +29,11 @@ type reading struct {
 	yield   func(store.Event, error) bool
 	stopped bool
 
-	id   uint64
-	now  time.Time
-	file string
-	slab []byte
+	id uint64
+	clock
+	doubt string // about the clock, once it has stepped back
+	file  string
+	slab  []byte
 }
 
 // read yields the events above after.
@@ -45,11 +47,12 @@ func read(files []*extent, channels []*channel, after uint64, yield func(store.E
 		if err != nil {
 			yield(store.Event{}, err)
 		}
-		if f == nil {
-			return
+		if r.stopped = err != nil; f == nil {
+			break
 		}
-		if r.file = f.Path; f.packet.time.After(r.now) {
-			r.now = f.packet.time
+		r.file = f.Path
+		if step := r.advance(f.packet.time); step > 0 && r.doubt == "" {
+			r.doubt = fmt.Sprintf("the capture's clock steps back by %v after event %d, and time goes on from there", step.Round(time.Millisecond), r.id)
 		}
 		seg := d.decode(&f.packet)
 		if seg == nil {
@@ -66,6 +69,9 @@ func read(files []*extent, channels []*channel, after uint64, yield func(store.E
 			}
 		}
 	}
+	if r.doubt != "" { // last, so that the other events' IDs do not depend on it
+		r.emitJSON(&channel{node: &node{}}, store.Notice, payload.Notice{What: payload.Doubt, Text: r.doubt})
+	}
 }
 
 func (r *reading) emit(c *channel, kind store.Kind, data []byte) {
@@ -78,7 +84,7 @@ func (r *reading) emit(c *channel, kind store.Kind, data []byte) {
 	start := len(r.slab)
 	r.slab = append(r.slab, data...)
 	r.stopped = !r.yield(store.Event{
-		ID: r.id, Time: r.now, Node: c.node.name, Source: r.file, Conn: c.number, Kind: kind,
+		ID: r.id, Time: r.now, Offset: r.offset, Node: c.node.name, Source: r.file, Conn: c.number, Kind: kind,
 		Data: r.slab[start:len(r.slab):len(r.slab)],
 	}, nil)
 }

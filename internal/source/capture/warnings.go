@@ -70,7 +70,7 @@ func (s *survey) warnings(files []*extent) []string {
 	warnIf(t.oneWay > 0, `only one direction of %d connections was captured; filter by "port", not by "src port" or "dst port"`, t.oneWay)
 	warnIf(t.holes > 0, `%d bytes of OpenFlow are missing, in %d places; "med info" lists the gaps`, t.missing, t.holes)
 	warnIf(t.nameless > 0, "%d connections ended before their switch said who it was; their events have no node", t.nameless)
-	warnIf(s.backwards > time.Second, "the clock steps back by %s; until it catches up, events keep the latest time", s.backwards.Round(time.Millisecond))
+	warnIf(s.backwards > time.Second, "the clock steps back by %s; that much is added to the times after it", s.backwards.Round(time.Millisecond))
 	if s.encrypted != nil {
 		warnIf(true, "a channel is encrypted by TLS and was left out: that between %s", s.encrypted.ends)
 	}

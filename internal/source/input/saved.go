@@ -73,7 +73,7 @@ func (s *Saved) openParts(ctx context.Context, progress func(done, total int64),
 		files []capture.File
 	)
 	for _, input := range inputs {
-		part, isCapture, err := s.openPart(input)
+		part, isCapture, err := s.openPart(ctx, input)
 		switch {
 		case err != nil:
 			return nil, err
@@ -98,7 +98,7 @@ func (s *Saved) openParts(ctx context.Context, progress func(done, total int64),
 }
 
 // openPart opens a trace or dumps. It only recognizes a capture, as those are opened together.
-func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err error) {
+func (s *Saved) openPart(ctx context.Context, input Input) (part merge.Part, isCapture bool, err error) {
 	part = merge.Part{Path: input.Path, Shift: input.Offset, Clock: input.Offset}
 	info, err := os.Stat(input.Path)
 	if err != nil {
@@ -111,7 +111,7 @@ func (s *Saved) openPart(input Input) (part merge.Part, isCapture bool, err erro
 		if ovn.IsDatabase(input.Path) {
 			return part, false, s.readDatabases(input, input.Path)
 		}
-		trace, err := store.Open(input.Path)
+		trace, err := store.OpenContext(ctx, input.Path)
 		if err == nil {
 			part.Source, s.closers = trace, append(s.closers, trace)
 			return part, false, nil

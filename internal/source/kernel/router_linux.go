@@ -66,6 +66,7 @@ func (r *Router) Run(ctx context.Context, sink live.Sink) error {
 		case !errors.Is(err, fs.ErrNotExist):
 			sink.Warn("%s: %v", r.Name(), explain(err))
 		}
+		live.SetDown(sink, explain(err).Error())
 		select {
 		case <-ctx.Done():
 		case <-time.After(retryAfter):

@@ -3,6 +3,7 @@ package kernel
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/source/live"
 	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/payload"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/network"
 )
@@ -72,14 +74,47 @@ func (s *session) run(ctx context.Context) (err error) {
 	}
 	defer s.workers.Wait()
 	defer s.conn.Close()
-	ctx, cancel := context.WithCancel(ctx)
+	working, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	if err := s.conn.subscribe(cmp.Or(s.backlog, defaultBacklog)); err != nil {
 		return err
 	}
 	arrivals := make(chan arrival, readAhead)
-	s.workers.Go(func() { s.listen(ctx, arrivals) })
-	return s.follow(ctx, arrivals)
+	s.workers.Go(func() { s.listen(working, arrivals) })
+	ctx, stop := context.WithCancel(ctx) // for a dump that is under way
+	defer stop()
+	if err = s.follow(ctx, arrivals); ctx.Err() != nil && s.dumped && !errors.Is(err, errGone) {
+		s.drain(err, arrivals)
+	}
+	return err
+}
+
+// drain emits what the kernel announced before the recording was stopped, or else a gap.
+func (s *session) drain(err error, arrivals <-chan arrival) {
+	answers := 1
+	if s.waiting != nil {
+		answers++
+	}
+	if s.taking, s.waiting = nil, nil; !errors.Is(err, unix.ENOBUFS) {
+		err = s.conn.send(unix.NLMSG_NOOP, unix.NLM_F_ACK, nil)
+	}
+	for patience := time.After(live.DrainTime); err == nil && answers > 0; {
+		select {
+		case a := <-arrivals:
+			err = a.err
+			for _, m := range a.messages {
+				if s.handle(m, a.time); m.Header.Type == unix.NLMSG_ERROR {
+					answers--
+				}
+			}
+		case <-patience:
+			err = errors.New("the recorder was stopped before it had read all changes")
+		}
+	}
+	if err != nil {
+		s.sink.Warn("%s: %v; the trace ends with a gap", s.Name(), explain(err))
+		s.sink.Emit(live.Event(s.Node, store.Gap, payload.Gap{Reason: explain(err).Error()}))
+	}
 }
 
 func (s *session) listen(ctx context.Context, arrivals chan<- arrival) {
@@ -207,5 +242,6 @@ func (s *session) finishDump(at time.Time) {
 		s.scheduleCheck()
 	}
 	s.publishPorts()
+	live.SetDown(s.sink, "")
 	s.sink.Ready()
 }

@@ -3,6 +3,7 @@ package live
 
 import (
 	"context"
+	"time"
 
 	"github.com/med/med/internal/store"
 )
@@ -11,8 +12,9 @@ import (
 type Source interface {
 	// Name says what is watched, such as "netns r1". It becomes the Source of its events.
 	Name() string
-	// Run emits a dump of each node and then every change, until ctx ends; then it releases
-	// everything and returns nil. An error ends the whole recording, so it is for a source that
+	// Run emits a dump of each node and then every change, until ctx ends; then it emits
+	// what it has yet to read, or a gap, releases everything and returns nil.
+	// An error ends the whole recording, so it is for a source that
 	// cannot start. Later trouble is a Gap event, a warning and another try.
 	Run(ctx context.Context, sink Sink) error
 }
@@ -40,6 +42,16 @@ type Sink interface {
 	// closed when it is out of date.
 	Ports() (ports []Port, stale <-chan struct{})
 }
+
+// SetDown tells those who follow the recording why a source sees nothing, or with "" that it does again.
+func SetDown(sink Sink, why string) {
+	if s, ok := sink.(interface{ SetDown(why string) }); ok {
+		s.SetDown(why)
+	}
+}
+
+// DrainTime bounds how long a source that is stopped goes on reading what waits for it.
+const DrainTime = 20 * time.Second
 
 // A Port ties a node's port to a network interface of this machine.
 type Port struct {

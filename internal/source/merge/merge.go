@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/med/med/internal/store"
@@ -109,7 +111,7 @@ func interleave(cursors []*cursor, after uint64, yield func(store.Event, error) 
 
 func (c *cursor) advance() error {
 	event, err, more := c.next()
-	if event.Time = event.Time.Add(c.Shift); !more {
+	if event.Time, event.Offset = event.Time.Add(c.Shift), event.Offset+c.Shift; !more {
 		c.next = nil
 	}
 	c.event = event
@@ -137,13 +139,17 @@ func (p *part) translate(event store.Event) (_ store.Event, err error) {
 	event.Node = p.rename(event.Node)
 	switch {
 	case event.Kind == store.Wiring:
-		event.Data, err = p.renameWiring(event.Data)
-	case describesNode(event.Kind) && p.machine != "":
-		event.Data, err = setKey(event.Data, "machine", p.machine)
+		event.Data, err = RenameWiring(event.Data, p.rename)
+	case DescribesNode(event.Kind) && p.machine != "":
+		event.Data, err = SetKey(event.Data, "machine", p.machine)
+	case event.Kind == store.Gap && event.Node == "" && len(p.members) > 0:
+		event.Data, err = RenameNodes(event.Data, p.rename, slices.Sorted(maps.Values(p.names)))
+	case event.Kind == store.Notice:
+		event.Data, err = RenameNodes(event.Data, p.rename, slices.Sorted(maps.Values(p.names)))
 	case event.Kind == store.Gap:
 		event.Data, err = p.excuseGap(event)
 	case event.Kind == store.Fault && event.Node != "":
-		event.Data, err = setKey(event.Data, "node", event.Node)
+		event.Data, err = SetKey(event.Data, "node", event.Node)
 	}
 	return event, err
 }
@@ -159,7 +165,24 @@ func (p *part) excuseGap(event store.Event) ([]byte, error) {
 	return json.Marshal(gap)
 }
 
-func (p *part) renameWiring(data []byte) ([]byte, error) {
+// RenameNodes renames the nodes that a gap or a notice lists. One that lists none gets all, so that
+// what one recorder missed does not stand for the nodes of another.
+func RenameNodes(data []byte, rename func(string) string, all []string) ([]byte, error) {
+	var listed struct{ Nodes []string }
+	if err := json.Unmarshal(data, &listed); err != nil || listed.Nodes == nil && all == nil {
+		return data, err
+	}
+	if listed.Nodes == nil {
+		return SetKey(data, "nodes", all)
+	}
+	for i, name := range listed.Nodes {
+		listed.Nodes[i] = rename(name)
+	}
+	return SetKey(data, "nodes", listed.Nodes)
+}
+
+// RenameWiring renames the nodes in the Data of a Wiring event.
+func RenameWiring(data []byte, rename func(string) string) ([]byte, error) {
 	var wiring network.Topology
 	if err := json.Unmarshal(data, &wiring); err != nil {
 		return nil, err
@@ -167,18 +190,18 @@ func (p *part) renameWiring(data []byte) ([]byte, error) {
 	for i := range wiring.Links {
 		for j := range wiring.Links[i] {
 			end := &wiring.Links[i][j]
-			end.Node = p.rename(end.Node)
+			end.Node = rename(end.Node)
 		}
 	}
 	for i := range wiring.Hosts {
 		at := &wiring.Hosts[i].At
-		at.Node = p.rename(at.Node)
+		at.Node = rename(at.Node)
 	}
 	return json.Marshal(wiring)
 }
 
-// setKey changes one key of a JSON object. It keeps every other, also those of later releases.
-func setKey(data []byte, key, value string) (_ []byte, err error) {
+// SetKey changes one key of a JSON object. It keeps every other, also those of later releases.
+func SetKey(data []byte, key string, value any) (_ []byte, err error) {
 	keys := map[string]json.RawMessage{}
 	if err := json.Unmarshal(data, &keys); err != nil || keys == nil {
 		return data, err

@@ -27,12 +27,14 @@ type description struct {
 	Machine    string `json:"machine"`
 	DatapathID string `json:"dpid"`
 	Address    string `json:"switch"`
+	Observer   bool   `json:"observer"`
 	Links      []struct {
 		MAC string `json:"mac"`
 	} `json:"links"`
 }
 
-func describesNode(kind store.Kind) bool {
+// DescribesNode reports whether events of a kind say which machine their node is on.
+func DescribesNode(kind store.Kind) bool {
 	return kind == store.Connect || kind == store.SwitchDump || kind == store.RouterDump
 }
 
@@ -50,7 +52,7 @@ func (p *part) findMembers(ctx context.Context) error {
 			m = &member{part: p, name: event.Node}
 			byName[m.name], p.members = m, append(p.members, m)
 		}
-		if m != nil && describesNode(event.Kind) && m.DatapathID == "" && !m.router {
+		if m != nil && DescribesNode(event.Kind) && m.DatapathID == "" && !m.router {
 			m.router = event.Kind == store.RouterDump
 			if err := json.Unmarshal(event.Data, &m.description); err != nil {
 				return fmt.Errorf("%s: event %d: %w", p.Path, event.ID, err)
@@ -83,6 +85,8 @@ func (m *member) contradicts(other *member) bool {
 		return false // one switch, seen from each of its controllers
 	case differ(m.Machine, other.Machine):
 		return true
+	case m.DatapathID != "" && m.DatapathID == other.DatapathID && (m.Observer || other.Observer):
+		return false // one switch, seen by a monitor and by another source
 	case a.Snapshot && b.Snapshot && m.Machine != "" && other.Machine != "":
 		return false // A bridge that was made again has a new datapath id.
 	case differ(m.DatapathID, other.DatapathID):

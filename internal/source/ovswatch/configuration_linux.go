@@ -102,7 +102,7 @@ func (c *configuration) readBridge(row ovs.Row, tables map[string]table) *bridge
 }
 
 // keptOptions are those that say where a port leads. Others may be secret, as IPsec's psk is.
-var keptOptions = []string{"peer", "remote_ip", "local_ip", "key", "in_key", "out_key", "dst_port"}
+var keptOptions = []string{"peer", "remote_ip", "local_ip", "key", "in_key", "out_key", "dst_port", "exts", "packet_type", "tos", "ttl"}
 
 func (c *configuration) addInterface(b *bridgeConfig, bridge, port, row ovs.Row) {
 	i := payload.Interface{Name: row.Text("name"), Type: row.Text("type"), Options: row.Pairs("options"), VLANMode: port.Text("vlan_mode")}

@@ -3,8 +3,10 @@ package ovswatch
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -15,6 +17,11 @@ import (
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
 )
+
+// stopPatience bounds the wait for the last reports. Open vSwitch holds back little before it pauses a monitor.
+const stopPatience = 5 * time.Second
+
+var errStopped = errors.New("the recorder was stopped")
 
 // A session is one connection to a bridge. Open vSwitch answers on it in the order that things
 // happen, so a dump is exact at its place among the monitor's reports, whatever changes meanwhile.
@@ -57,7 +64,8 @@ func newSession(bridge string, conn net.Conn, sink live.Sink, roster *switches.R
 // snapshot is emitted.
 func (s *session) run(ctx context.Context, newest openflow.Version, started func()) error {
 	defer s.conn.Close()
-	defer context.AfterFunc(ctx, func() { s.conn.Close() })()
+	uninterrupted := context.AfterFunc(ctx, func() { s.conn.Close() })
+	defer uninterrupted()
 	if err := s.handshake(newest); err != nil {
 		return err
 	}
@@ -69,9 +77,9 @@ func (s *session) run(ctx context.Context, newest openflow.Version, started func
 			s.receive(bytes.Clone(msg))
 		}
 	}
-	if s.started {
+	if s.started && uninterrupted() {
 		started()
-		s.follow()
+		s.follow(ctx.Done())
 	}
 	return s.failure
 }
@@ -96,8 +104,11 @@ func (s *session) askForSnapshot() {
 	s.raiseFence()
 }
 
-// follow handles messages and the watcher's wishes until the session fails.
-func (s *session) follow() {
+// follow handles messages and the watcher's wishes until the session fails. Once stop is closed, it
+// ends at the reply to a barrier, which follows all that Open vSwitch had yet to report.
+func (s *session) follow(stop <-chan struct{}) {
+	var last uint32 // the id of that barrier
+	var patience <-chan time.Time
 	messages := make(chan []byte, 256)
 	var readError error
 	go func() {
@@ -118,10 +129,19 @@ func (s *session) follow() {
 		select {
 		case msg, ok := <-messages:
 			if !ok {
-				s.fail(readError)
+				if s.fail(readError); stop == nil && !errors.Is(s.failure, errStopped) && !isHangUp(s.failure) {
+					s.missed("the recorder was stopped before it had read all changes")
+				}
 				return
 			}
-			s.receive(msg)
+			if s.receive(msg); stop == nil && openflow.TypeOf(msg) == openflow.TypeBarrierReply && openflow.XID(msg) == last {
+				s.fail(errStopped)
+			}
+		case <-stop:
+			s.send(&openflow.BarrierRequest{})
+			stop, last, patience = nil, s.lastXID, time.After(stopPatience)
+		case <-patience:
+			s.fail(os.ErrDeadlineExceeded)
 		case <-described:
 			s.describe()
 			s.emit()

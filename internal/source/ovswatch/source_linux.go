@@ -1,6 +1,7 @@
 package ovswatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,10 @@ const (
 type Source struct {
 	Dir    string
 	Roster *switches.Roster
+	// Machine, if not empty, is the name of its machine, whatever the database says.
+	Machine string
+	// Await waits for an Open vSwitch that is not running, where that would be an error.
+	Await bool
 }
 
 // Name implements [live.Source].
@@ -83,6 +88,7 @@ func (s *Source) Run(ctx context.Context, sink live.Sink) error {
 		if !w.starting() {
 			sink.Ready()
 		}
+		live.SetDown(sink, w.whyDown())
 		select {
 		case <-ctx.Done():
 			return nil
@@ -104,11 +110,24 @@ func (w *watcher) begin(ctx context.Context) error {
 		return nil
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w; run as root, or as the user of Open vSwitch", err)
+	case len(w.sockets()) == 0 && w.Await:
+		w.sink.Warn("%s: no Open vSwitch is running there; it will be recorded once it starts", w.Name())
+		return nil
 	case len(w.sockets()) == 0:
 		return fmt.Errorf("no Open vSwitch is running there (%w); start it, or set OVS_RUNDIR to the folder of its sockets", err)
 	}
 	w.sink.Warn("%s: patch ports, tunnels and VLAN tags are unknown without the database: %v", w.Name(), err)
 	return nil
+}
+
+// whyDown names a bridge that was recorded and is out of reach. A machine that has never had one is not down.
+func (w *watcher) whyDown() (why string) {
+	for name, b := range w.bridges {
+		if b.recorded && b.session == nil {
+			why = max(why, "no connection to "+name)
+		}
+	}
+	return why
 }
 
 func (w *watcher) starting() bool {
@@ -230,7 +249,7 @@ func (w *watcher) dump(ctx context.Context) {
 }
 
 func (w *watcher) refreshOrWarn(ctx context.Context) {
-	if err := w.refresh(ctx); err != nil && ctx.Err() == nil {
+	if err := w.refresh(ctx); err != nil && ctx.Err() == nil && len(w.bridges) > 0 {
 		w.sink.Warn("%s: cannot read the database: %v", w.Name(), err)
 	}
 }
@@ -241,6 +260,7 @@ func (w *watcher) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	config.machine = cmp.Or(w.Machine, config.machine)
 	w.config = config
 	for name, b := range w.bridges {
 		switch {

@@ -160,7 +160,7 @@ func (c *channel) takeFeatures(features *openflow.FeaturesReply) {
 		return
 	}
 	c.identified, c.auxiliary, c.datapath = true, features.Auxiliary != 0, features.DatapathID
-	c.journal.setDatapath(features.DatapathID)
+	c.journal.SetDatapath(switches.DatapathID(features.DatapathID))
 	if c.auxiliary { // the main connection has named the switch, and takes the dumps
 		c.settleName()
 		return
@@ -178,7 +178,7 @@ func (c *channel) takeFeatures(features *openflow.FeaturesReply) {
 }
 
 func (c *channel) settleName() {
-	c.journal.name(c.ports[flow.PortLocal].Name)
+	c.journal.Name(c.ports[flow.PortLocal].Name)
 	c.portsChanged.Raise()
 }
 

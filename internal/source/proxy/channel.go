@@ -12,7 +12,9 @@ import (
 
 	"github.com/med/med/internal/codec/openflow"
 	"github.com/med/med/internal/source/live"
+	"github.com/med/med/internal/source/switches"
 	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/payload"
 )
 
 // lingerFor is how long one direction may go on after the other has ended.
@@ -23,7 +25,7 @@ type channel struct {
 	source                     *Source
 	sink                       live.Sink
 	switchConn, controllerConn net.Conn
-	journal                    *journal
+	journal                    *switches.Journal
 	asker
 
 	// sending is held from emitting messages to the switch until they are written, so that the
@@ -35,7 +37,10 @@ type channel struct {
 
 func newChannel(source *Source, sink live.Sink, switchConn, controllerConn net.Conn) *channel {
 	c := &channel{source: source, sink: sink, switchConn: switchConn, controllerConn: controllerConn, asker: newAsker()}
-	c.journal = newJournal(sink, source.Roster, switchConn, controllerConn)
+	// The switch may hold rules from before, so nothing is assumed until the channel's own dump.
+	c.journal = switches.NewJournal(sink, source.Roster, payload.Connect{
+		Switch: switchConn.RemoteAddr().String(), Controller: controllerConn.RemoteAddr().String(), MidStream: true,
+	})
 	return c
 }
 
@@ -62,7 +67,7 @@ func (c *channel) run(ctx context.Context) {
 	if ctx.Err() != nil {
 		reason = "" // the recording ends with the network as it was
 	}
-	c.journal.end(reason)
+	c.journal.End(reason)
 }
 
 // A passer emits and sends on a run of whole messages, which it may keep. It builds their events
@@ -74,7 +79,7 @@ func (c *channel) pump(sender string, from, to net.Conn, pass passer) string {
 	rest, err := relayMessages(from, pass)
 	if errors.Is(err, openflow.ErrFraming) {
 		c.opaque.Store(true)
-		c.journal.gap("the " + sender + " sent what is not OpenFlow")
+		c.journal.Gap("the " + sender + " sent what is not OpenFlow")
 		c.sink.Warn("%s: the %s at %s sends what is not OpenFlow, which is passed on but not recorded; "+
 			"if it is TLS, put ssl: before that side's address", c.source.Name(), sender, hostOf(from))
 		_, err = io.Copy(to, io.MultiReader(bytes.NewReader(rest), from))
@@ -158,7 +163,7 @@ func (c *channel) toSwitch(messages []byte, scratch []store.Event) ([]store.Even
 // write sends messages to the switch. The caller holds sending.
 func (c *channel) write(messages []byte, scratch []store.Event) ([]store.Event, error) {
 	scratch = appendEvents(scratch, store.ToSwitch, messages)
-	c.journal.emit(scratch)
+	c.journal.Emit(scratch)
 	_, err := c.switchConn.Write(messages)
 	return scratch, err
 }
@@ -193,7 +198,7 @@ func (c *channel) sendOwn(ended <-chan struct{}) {
 
 func (c *channel) fromSwitch(messages []byte, scratch []store.Event) ([]store.Event, error) {
 	scratch = appendEvents(scratch, store.FromSwitch, messages)
-	c.journal.emit(scratch)
+	c.journal.Emit(scratch)
 	var shown []byte // the controller's part, once that is not all
 	offset := 0
 	for i := range scratch {

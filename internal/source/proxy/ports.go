@@ -39,7 +39,7 @@ func (c *channel) takePortStatus(status *openflow.PortStatus) {
 // locatePorts publishes the ports that have the name and address of one of this machine's
 // interfaces, as those of a software switch beside the recorder do.
 func (c *channel) locatePorts() {
-	node := c.journal.settledName()
+	node := c.journal.SettledName()
 	c.mu.Lock()
 	ports, auxiliary := slices.Collect(maps.Values(c.ports)), c.auxiliary
 	c.mu.Unlock()

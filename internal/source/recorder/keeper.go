@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"time"
 
@@ -18,30 +19,46 @@ const (
 	restAfterError = 2 * time.Second
 	// lastWork bounds the indexing after the recording has ended. Readers do without an index.
 	lastWork = 10 * time.Second
+	// These bound the search for open findings before a drop. A file that is nearly full cannot wait long.
+	checkWhenOld, checkWhenFull, checkPerMiB = 10 * time.Minute, time.Second, 100 * time.Millisecond
 	// Readers that paused for readersGone are taken to have finished, and none is waited for
 	// longer than readersPatience.
 	readersGone, readersPatience = 2 * time.Second, time.Minute
 )
 
+// Limits say how much history a trace keeps. Each may be left zero.
+type Limits struct {
+	Keep    time.Duration
+	MaxSize int64
+	// Beginnings returns when the findings began that are open at a moment, so that a drop can keep
+	// them. With an error, the times are the best that it knows.
+	Beginnings func(context.Context, *playback.Recording, playback.Moment) ([]time.Time, error)
+	// Sent returns the last event that is safe elsewhere. Later ones are kept whatever their age.
+	Sent func() uint64
+}
+
+// Keep indexes a trace and holds it to its limits until ctx ends, and then finishes.
+func Keep(ctx context.Context, trace *store.Writer, limits Limits, now func() time.Time, warn func(format string, args ...any)) {
+	k := &keeper{Limits: limits, trace: trace, file: store.FileOf(trace), now: now, warn: warn}
+	k.run(ctx.Done())
+}
+
 // A keeper indexes a trace as it grows, and drops its oldest history. A drop makes the index
 // worthless, so each takes a good part at once.
 type keeper struct {
-	trace   *store.Writer
-	file    *tracefile.File
-	warner  *warner
-	keep    time.Duration
-	maxSize int64
+	trace *store.Writer
+	file  *tracefile.File
+	Limits
+	now  func() time.Time
+	warn func(format string, args ...any)
 
-	indexer *playback.Indexer // nil if it must be made anew
-	indexed uint64
+	identity uint64            // of the file that the rest is about
+	indexer  *playback.Indexer // nil if it must be made anew
+	indexed  uint64
 	// floor is the bytes in use when a drop could not make room. Another is futile until they grow.
 	floor int64
 	// nextAging is when to look for old events again.
 	nextAging time.Time
-}
-
-func newKeeper(trace *store.Writer, warner *warner, options Options) *keeper {
-	return &keeper{trace: trace, file: store.FileOf(trace), warner: warner, keep: options.Keep, maxSize: options.MaxSize}
 }
 
 // run works until done is closed, and then finishes.
@@ -70,9 +87,12 @@ func (k *keeper) run(done <-chan struct{}) {
 
 // tend does a spell of work, and returns how long to rest.
 func (k *keeper) tend(ctx context.Context) time.Duration {
+	if identity := k.file.Header().Identity; identity != k.identity {
+		k.identity, k.indexer, k.floor = identity, nil, 0
+	}
 	dropped, err := k.trim(context.WithoutCancel(ctx)) // the limits hold at the end, however long that takes
 	if err != nil {
-		k.warner.Warn("cannot drop old history: %v", err)
+		k.warn("cannot drop old history: %v", err)
 		return restAfterError
 	}
 	if dropped {
@@ -80,8 +100,8 @@ func (k *keeper) tend(ctx context.Context) time.Duration {
 	}
 	if err := k.index(ctx); err != nil {
 		k.indexer = nil
-		if ctx.Err() == nil {
-			k.warner.Warn("cannot index the trace, so seeking in it may be slow: %v", err)
+		if ctx.Err() == nil && k.file.Displaced() == nil && !errors.Is(err, store.ErrReplaced) {
+			k.warn("cannot index the trace, so seeking in it may be slow: %v", err)
 		}
 		return restAfterError
 	}
@@ -133,17 +153,17 @@ func (p prefix) Events(after uint64) iter.Seq2[store.Event, error] {
 func (k *keeper) trim(ctx context.Context) (bool, error) {
 	header := k.file.Header()
 	oldest := max(header.First, header.Base+1) // of the events that are not a dropped history's state
-	if k.maxSize > 0 {
+	if k.MaxSize > 0 {
 		// The last quarter is for what arrives during a drop, and for pages too scattered to use.
 		size, used := k.file.Size()
-		if used > max(k.maxSize*3/4, k.floor+k.maxSize/8) && oldest <= header.Last {
+		if used > max(k.MaxSize*3/4, k.floor+k.MaxSize/8) && oldest <= header.Last {
 			return k.makeRoom(ctx, oldest, header.Last, used)
 		}
-		if size > k.maxSize && used < size*7/8 {
+		if size > k.MaxSize && used < size*7/8 {
 			return false, k.file.Shrink()
 		}
 	}
-	if k.keep > 0 && time.Now().After(k.nextAging) {
+	if k.Keep > 0 && time.Now().After(k.nextAging) {
 		return k.age(ctx, oldest)
 	}
 	return false, nil
@@ -152,12 +172,12 @@ func (k *keeper) trim(ctx context.Context) (bool, error) {
 // makeRoom drops so many events that the rest, if all were of one size, would take three eighths of
 // the limit.
 func (k *keeper) makeRoom(ctx context.Context, oldest, last uint64, used int64) (bool, error) {
-	share := float64(k.maxSize) * 3 / 8 / float64(used)
+	share := float64(k.MaxSize) * 3 / 8 / float64(used)
 	through := last - uint64(share*float64(last-oldest))
-	dropped, err := k.drop(ctx, playback.Moment{Event: through})
+	dropped, err := k.drop(ctx, playback.Moment{Event: through}, min(checkWhenFull+time.Duration(k.MaxSize>>20)*checkPerMiB, checkWhenOld))
 	if k.floor = 0; err == nil && (!dropped || through == last) {
-		if _, k.floor = k.file.Size(); k.floor > k.maxSize*3/4 {
-			k.warner.Warn("the network's state alone nearly fills the size limit; raise it to keep any history")
+		if _, k.floor = k.file.Size(); k.floor > k.MaxSize*3/4 {
+			k.warn("the network's state alone nearly fills the size limit; raise it to keep any history")
 		}
 	}
 	return dropped, err
@@ -165,7 +185,7 @@ func (k *keeper) makeRoom(ctx context.Context, oldest, last uint64, used int64) 
 
 // age drops what is older than keep, once the oldest event is older by an eighth more.
 func (k *keeper) age(ctx context.Context, oldest uint64) (bool, error) {
-	cutoff, slack := time.Now().Add(-k.keep), k.keep/8
+	cutoff, slack := k.now().Add(-k.Keep), k.Keep/8
 	for e, err := range k.trace.Events(oldest - 1) {
 		if err != nil {
 			return false, err
@@ -179,23 +199,34 @@ func (k *keeper) age(ctx context.Context, oldest uint64) (bool, error) {
 			break
 		}
 		k.nextAging = time.Now().Add(slack)
-		return k.drop(ctx, playback.Moment{Time: cutoff})
+		if k.Sent != nil {
+			for unsent, err := range k.trace.Events(k.Sent()) {
+				if err != nil || !unsent.Time.After(cutoff) {
+					return false, err
+				}
+				break
+			}
+		}
+		return k.drop(ctx, playback.Moment{Time: cutoff}, min(max(slack, checkWhenFull), checkWhenOld))
 	}
 	return false, nil
 }
 
 // drop replaces the events up to a moment by the state that they led to, if their ids suffice.
-func (k *keeper) drop(ctx context.Context, at playback.Moment) (bool, error) {
+func (k *keeper) drop(ctx context.Context, at playback.Moment, patience time.Duration) (bool, error) {
 	recording, err := playback.Open(ctx, k.trace, playback.Options{})
 	if err != nil {
 		return false, err
 	}
-	player, err := recording.Seek(ctx, at)
-	if err != nil {
-		return false, err
+	var beginnings []time.Time
+	if k.Beginnings != nil {
+		checking, cancel := context.WithTimeout(ctx, patience)
+		if beginnings, err = k.Beginnings(checking, recording, at); err != nil {
+			k.warn("%v", err)
+		}
+		cancel()
 	}
-	state, err := player.Rebuild()
-	through := player.Event
+	state, through, err := recording.Opening(ctx, at, beginnings)
 	if err != nil || len(state) == 0 || uint64(len(state)) > through || through <= k.file.Header().Base {
 		return false, err
 	}

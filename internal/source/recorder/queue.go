@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/med/med/internal/source/live"
+	"github.com/med/med/internal/source/redact"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
 )
@@ -23,13 +25,20 @@ const (
 // A queue carries events from the sources to the writer, and never makes a source wait. When it is
 // full, or the writer has failed, it drops everything until resume, and remembers whose that was.
 type queue struct {
-	limit int
+	limit    int
+	machine  string
+	payloads bool // packets are kept whole
+	warn     func(format string, args ...any)
 
-	mu      sync.Mutex
-	events  []store.Event
-	bytes   int
-	loss    *loss // nil unless dropping
-	dropped uint64
+	mu          sync.Mutex
+	events      []store.Event
+	bytes       int
+	loss        *loss // nil unless dropping
+	dropped     uint64
+	clock       clock
+	alive       time.Time // when the recorder was last seen to run
+	stall       *stall    // nil unless one is yet to be judged
+	dumpsWanted bool
 }
 
 // A loss is one spell of dropping.
@@ -53,10 +62,13 @@ func (q *queue) put(source string, events []store.Event) {
 	if q.bytes >= q.limit {
 		q.beginLoss("the disk was too slow")
 	}
-	now := time.Now() // under the lock, so that times are in the order of the queue
+	now := q.pulse()
 	for _, e := range events {
-		if e.Source = source; e.Time.IsZero() {
+		if e.Source, e.Machine = source, q.machine; e.Time.IsZero() {
 			e.Time = now
+		}
+		if q.clock.stamp(&e); !q.payloads && playback.IsMessage(&e) {
+			e.Data = redact.Message(e.Data)
 		}
 		if q.loss != nil {
 			q.drop(e)
@@ -79,6 +91,7 @@ func (q *queue) drop(e store.Event) {
 	case e.Kind == store.Gap: // it merges with the node's other losses, so that they do not pile up
 		missed = payload.Gap{}
 		_ = json.Unmarshal(e.Data, &missed) // what a source wrote with live.Event
+		missed.Nodes = nil
 	case isRare(e.Kind) && len(q.loss.spared) < maxSpared:
 		q.loss.spared = append(q.loss.spared, e)
 		return
@@ -101,13 +114,39 @@ func isRare(kind store.Kind) bool {
 	return kind == store.Connect || kind == store.Disconnect || kind == store.Wiring || kind == store.SwitchDump
 }
 
-// take returns the queued events, and whether later ones were dropped. It keeps spare to fill next.
-func (q *queue) take(spare []store.Event) (events []store.Event, losing bool) {
+// A take is what the writer gets at once.
+type take struct {
+	events []store.Event
+	// quiet is the time up to which no more will come, or zero.
+	quiet time.Time
+	// losing says that later events were dropped.
+	losing, dumpsWanted bool
+}
+
+// take returns the queued events, but just after a stall only if this is the last. It keeps spare to fill next.
+func (q *queue) take(spare []store.Event, last bool) take {
 	clear(spare)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	events, q.events, q.bytes = q.events, spare[:0], 0
-	return events, q.loss != nil
+	now := q.pulse()
+	if q.stall != nil {
+		if !last && now.Sub(q.stall.to) < catchUpTime {
+			return take{events: spare[:0]}
+		}
+		q.judge()
+	}
+	t := take{events: q.events, losing: q.loss != nil, dumpsWanted: q.dumpsWanted}
+	if q.events, q.bytes, q.dumpsWanted = spare[:0], 0, false; !t.losing {
+		t.quiet = q.clock.at(now)
+	}
+	return t
+}
+
+// now returns the present time as the trace has it, and the correction that is in that.
+func (q *queue) now() (time.Time, time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.clock.at(q.pulse()), q.clock.offset
 }
 
 // fail drops events that could not be written, and with them all that is queued.
@@ -129,7 +168,7 @@ func (q *queue) resume() {
 	var account []store.Event
 	for s, g := range q.loss.gaps {
 		e := live.Event(s.node, store.Gap, g.Gap)
-		e.Source, e.Time = s.source, g.from
+		e.Source, e.Machine, e.Time, e.Offset = s.source, q.machine, g.from, q.clock.offset
 		account = append(account, e)
 	}
 	account = append(q.loss.spared, account...)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/med/med/internal/source/live"
@@ -19,9 +20,11 @@ type sink struct {
 	queue *queue
 	ready func()
 	dumps live.Signal
+	down  atomic.Value // why, as a string
 }
 
 func (s *sink) Emit(events ...store.Event) { s.queue.put(s.name, events) }
+func (s *sink) SetDown(why string)         { s.down.Store(why) }
 func (s *sink) Ready()                     { s.ready() }
 func (s *sink) Dumps() <-chan struct{}     { return s.dumps }
 

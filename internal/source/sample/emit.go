@@ -4,9 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-
+	"github.com/med/med/internal/packet/frame"
 	"github.com/med/med/internal/source/live"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
@@ -48,36 +46,9 @@ func (e *emitter) tally() int {
 	return e.count
 }
 
-func (e *emitter) length(frame []byte) int {
+func (e *emitter) length(data []byte) int {
 	if e.keep > 0 {
-		return min(e.keep, len(frame))
+		return min(e.keep, len(data))
 	}
-	return headersLength(frame)
-}
-
-// headersLength returns where a frame's headers end: those that rules can match, and no payload.
-func headersLength(frame []byte) (n int) {
-	packet := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.NoCopy)
-	for _, layer := range packet.Layers() {
-		if len(layer.LayerContents()) == 0 {
-			break // It is cut or malformed.
-		}
-		// A layer's contents lie within the frame, so their capacity tells where.
-		end := min(cap(frame)-cap(layer.LayerContents())+len(layer.LayerContents()), len(frame))
-		switch layer := layer.(type) {
-		case *layers.Ethernet, *layers.Dot1Q, *layers.MPLS, *layers.IPv4, *layers.IPv6, *layers.IPv6HopByHop,
-			*layers.IPv6Routing, *layers.IPv6Fragment, *layers.IPv6Destination:
-			n = end
-		case *layers.ICMPv6:
-			if kind := layer.TypeCode.Type(); kind == layers.ICMPv6TypeNeighborSolicitation || kind == layers.ICMPv6TypeNeighborAdvertisement {
-				return len(frame) // Rules match its target and options.
-			}
-			return min(end+4, len(frame))
-		case *layers.ARP, *layers.TCP, *layers.UDP, *layers.SCTP, *layers.ICMPv4:
-			return end
-		default:
-			return n
-		}
-	}
-	return n
+	return frame.HeadersLength(data)
 }

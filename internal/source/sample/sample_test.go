@@ -36,7 +36,7 @@ func TestHeadersAreKeptAndPayloadIsNot(t *testing.T) {
 		"dl_type=0x1234":                       14,
 	} {
 		whole := build(t, packet, secret)
-		kept := whole[:headersLength(whole[:256])]
+		kept := whole[:frame.HeadersLength(whole[:256])]
 		all, _ := frame.Parse(whole)
 		if header, err := frame.Parse(kept); len(kept) != want || err != nil || header != all {
 			t.Errorf("%s: %d bytes are kept, want %d with the same fields: %x", packet, len(kept), want, kept)
@@ -62,7 +62,7 @@ func FuzzSFlow(f *testing.F) {
 	f.Fuzz(func(t *testing.T, datagram []byte) {
 		samples, _ := decodeSFlow(datagram)
 		for _, s := range samples {
-			if n := headersLength(s.Frame); n < 0 || n > len(s.Frame) || s.Length < len(s.Frame) {
+			if n := frame.HeadersLength(s.Frame); n < 0 || n > len(s.Frame) || s.Length < len(s.Frame) {
 				t.Errorf("the headers of %+v end at %d", s, n)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -254,6 +255,9 @@ func (t *taker) planRouter(name string, ns *netns.Namespace, id uint64) {
 	add(".links", nil, "-d", "link", "show")
 }
 
+// secretOption matches an IPsec key among an interface's options, as ovs-vsctl prints them.
+var secretOption = regexp.MustCompile(`\b(psk|private_key)=("(?:[^"\\]|\\.)*"|[^,}\s]*)`)
+
 func (j *job) run(ctx context.Context, timeout time.Duration) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v", timeout))
 	defer cancel()
@@ -280,7 +284,9 @@ func (j *job) run(ctx context.Context, timeout time.Duration) {
 	message := strings.Join(strings.Fields(stderr.String()), " ")
 	switch {
 	case err == nil:
-		j.output = stdout.Bytes()
+		if j.output = stdout.Bytes(); args[0] == "ovs-vsctl" {
+			j.output = secretOption.ReplaceAll(j.output, []byte("$1=hidden"))
+		}
 	case ctx.Err() != nil:
 		j.err = context.Cause(ctx)
 	case j.absent == nil || !j.absent(message):

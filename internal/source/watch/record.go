@@ -12,6 +12,10 @@ import (
 type Recording struct {
 	// Proxies are OpenFlow channels to sit in.
 	Proxies []Proxy
+	// Captures are interfaces, or "any", on which to listen to plain OpenFlow channels.
+	Captures []string
+	// CapturePorts are the TCP ports of those channels. None means 6653 and 6633.
+	CapturePorts []uint16
 	// OpenVSwitch is the run directory of an Open vSwitch to watch, such as /var/run/openvswitch.
 	OpenVSwitch string
 	// OVN follows OVN's databases, found as ovn-nbctl and ovn-sbctl find them. OVNTLS is for
@@ -30,6 +34,11 @@ type Recording struct {
 	SFlow string
 	// Topology adds links and hosts to those that are discovered.
 	Topology network.Topology
+
+	// Machine is the name of this machine. Empty means its host name.
+	Machine string
+	// Payloads keeps whole the packets in packet-ins and packet-outs, in place of their headers.
+	Payloads bool
 
 	// DumpEvery is the time between dumps of the real tables. Zero takes no periodic dumps.
 	DumpEvery time.Duration

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/med/med/internal/source/capture"
 	"github.com/med/med/internal/source/live"
 	"github.com/med/med/internal/source/ovn"
 	"github.com/med/med/internal/source/ovswatch"
@@ -21,6 +22,14 @@ import (
 //
 // The sources never wait for the disk: what it cannot take becomes a gap and a warning.
 func (r *Recording) Record(ctx context.Context, path string) error {
+	return Record(ctx, r, path, nil)
+}
+
+// An Extension adds to a recorder what the public packages do not link: the checker and the broker.
+type Extension func(*recorder.Options)
+
+// Record is [Recording.Record] with an extension, which may be nil.
+func Record(ctx context.Context, r *Recording, path string, extend Extension) error {
 	sources, err := r.kernelSources()
 	if err != nil {
 		return err
@@ -34,7 +43,7 @@ func (r *Recording) Record(ctx context.Context, path string) error {
 			sources = append(sources, server)
 		}
 	}
-	if len(sources) == 0 && len(r.Proxies) == 0 && r.OpenVSwitch == "" {
+	if len(sources) == 0 && len(r.Proxies)+len(r.Captures) == 0 && r.OpenVSwitch == "" {
 		return errors.New("a recording needs a source")
 	}
 	_, absent := os.Lstat(path)
@@ -43,7 +52,7 @@ func (r *Recording) Record(ctx context.Context, path string) error {
 		return err
 	}
 	begun := false
-	err = r.recordInto(ctx, trace, sources, func(status recorder.Status) {
+	err = r.recordInto(ctx, trace, sources, extend, func(status recorder.Status) {
 		if begun = true; r.Report != nil {
 			r.Report(Status(status))
 		}
@@ -54,14 +63,17 @@ func (r *Recording) Record(ctx context.Context, path string) error {
 	return errors.Join(err, trace.Close())
 }
 
-func (r *Recording) recordInto(ctx context.Context, trace *store.Writer, sources []live.Source, report func(recorder.Status)) error {
+func (r *Recording) recordInto(ctx context.Context, trace *store.Writer, sources []live.Source, extend Extension, report func(recorder.Status)) error {
 	past, err := playback.Open(ctx, trace, playback.Options{})
 	if err != nil {
 		return err
 	}
 	roster := switches.NewRoster(past.Nodes(), past.Last)
 	if r.OpenVSwitch != "" {
-		sources = append(sources, &ovswatch.Source{Dir: r.OpenVSwitch, Roster: roster})
+		sources = append(sources, &ovswatch.Source{Dir: r.OpenVSwitch, Await: len(sources)+len(r.Proxies)+len(r.Captures) > 0, Machine: r.Machine, Roster: roster})
+	}
+	for _, name := range r.Captures {
+		sources = append(sources, &capture.Tap{Interface: name, Ports: r.CapturePorts, Roster: roster})
 	}
 	for _, p := range r.Proxies {
 		sources = append(sources, &proxy.Source{
@@ -70,7 +82,13 @@ func (r *Recording) recordInto(ctx context.Context, trace *store.Writer, sources
 			Locate: r.Sample > 0 || r.SFlow != "", Roster: roster,
 		})
 	}
-	options := recorder.Options{DumpEvery: r.DumpEvery, Keep: r.Keep, MaxSize: r.MaxSize, Warn: r.Warn, Report: report}
+	options := recorder.Options{
+		DumpEvery: r.DumpEvery, Limits: recorder.Limits{Keep: r.Keep, MaxSize: r.MaxSize},
+		Machine: MachineName(r), Payloads: r.Payloads, Warn: r.Warn, Report: report,
+	}
+	if extend != nil {
+		extend(&options)
+	}
 	if len(r.Topology.Links) > 0 || len(r.Topology.Hosts) > 0 {
 		options.Standing = []store.Event{live.Event("", store.Wiring, r.Topology)}
 	}

@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -35,10 +36,7 @@ func (r *Recording) kernelSources() ([]live.Source, error) {
 }
 
 func (r *Recording) routers() (sources []live.Source, err error) {
-	machine, err := os.Hostname()
-	if err != nil {
-		return nil, err
-	}
+	machine := MachineName(r)
 	if r.Routes {
 		sources = append(sources, &kernel.Router{Node: machine, Machine: machine})
 	}
@@ -52,4 +50,10 @@ func (r *Recording) routers() (sources []live.Source, err error) {
 		sources = append(sources, &kernel.Router{Node: name, Machine: machine, Namespace: name})
 	}
 	return sources, nil
+}
+
+// MachineName returns the name that a recording gives this machine.
+func MachineName(r *Recording) string {
+	host, _ := os.Hostname() // a machine may go unnamed
+	return cmp.Or(r.Machine, host, "localhost")
 }

@@ -179,7 +179,9 @@ func (e *routerEdit) putRoute(op routing.Op, r routing.Route) {
 	case i >= 0:
 		e.replaceRoute(rivals[i], r)
 	case op == routing.Replace:
-		e.replaceRoute(rivals[0], r)
+		// IPv6 replaces the first route that, like the new one, has a gateway or has none.
+		alike := slices.IndexFunc(rivals, func(held *Route) bool { return joinable(&held.Route) == joinable(&r) })
+		e.replaceRoute(rivals[max(alike, 0)], r)
 	case sibling >= 0:
 		r.Hops = reweigh(append(without(rivals[sibling].Hops, r.Hops), r.Hops...))
 		e.replaceRoute(rivals[sibling], r)

@@ -2,6 +2,7 @@ package playback
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/med/med/internal/codec/openflow"
@@ -117,7 +118,13 @@ func (p *Player) gap(only *model.Node, e *store.Event) error {
 	gap, err := Payload[payload.Gap](e)
 	p.step.Cause = Missed
 	for _, n := range p.Network.Nodes {
-		if e.Node != "" && n != only || n.Status.Absent {
+		if e.Node != "" && n != only || gap.Nodes != nil && !slices.Contains(gap.Nodes, n.Name) {
+			continue
+		}
+		if gap.Delayed {
+			p.delay(n, e, gap.Reason)
+		}
+		if gap.Delayed || n.Status.Absent {
 			continue
 		}
 		for id, c := range p.Nodes[n.Index].Connections {
@@ -137,7 +144,7 @@ func (p *Player) gap(only *model.Node, e *store.Event) error {
 
 // lose makes a node unknown until its next whole dump.
 func (p *Player) lose(n *model.Node, why string) {
-	if n.Status.Unknown == "" {
+	if n.Status.Unknown == "" || isDelayed(n) {
 		p.setStatus(n, func(s *model.Status) { s.Unknown = why })
 	}
 	if n.Switch != nil {

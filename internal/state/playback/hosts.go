@@ -54,6 +54,9 @@ func (s *survey) packet(f *nodeFacts, port string, data []byte, e *store.Event) 
 		return
 	}
 	h, err := frame.Parse(data)
+	if err == nil && port != "" && h.Get(flow.EthType).Lo == ethLLDP {
+		f.Adjacency.hear(heardMAC{port, [6]byte(data[6:12]), true}, e)
+	}
 	if ethType := h.Get(flow.EthType).Lo; err != nil || port == "" || ethType == ethLLDP || ethType == ethBDDP {
 		return
 	}

@@ -92,6 +92,8 @@ func kindOf(kind store.Kind) eventKind {
 		return eventKind{name: "sample", owner: ofNode, survey: (*survey).sample, play: (*Player).sample, describe: describeSample}
 	case store.Fault:
 		return eventKind{name: "fault", play: (*Player).fault, describe: describeFault}
+	case store.Notice:
+		return eventKind{name: "notice", owner: ofNetwork, survey: (*survey).notice, play: (*Player).notice, describe: describeNotice}
 	}
 	return eventKind{}
 }

@@ -117,7 +117,10 @@ func (s *survey) sightPatches() {
 
 // endpoint returns a switch's port by its present number, or by its name if it has none.
 func (f *nodeFacts) endpoint(name string) network.Endpoint {
+	const longest = 15 // OpenFlow cuts longer names
 	if number, ok := f.Ports[name]; ok {
+		name = flow.PortID(number)
+	} else if number, ok := f.Ports[name[:min(len(name), longest)]]; ok {
 		name = flow.PortID(number)
 	}
 	return network.Endpoint{Node: f.Name, Port: name}
@@ -217,6 +220,7 @@ func (s *survey) wire(given network.Topology, growing bool) (*wiring, error) {
 		}
 	}
 	w.addSightedLinks(r)
+	w.addAdjacentLinks(r)
 	w.yieldToSwitches(r)
 	rivals := map[network.Endpoint][]*tenure{}
 	for link, t := range w.links {

@@ -65,7 +65,9 @@ func (p *Player) told(n *model.Node, sent sentUpdate, body any, origin model.Ori
 		p.lose(n, fmt.Sprintf("the switch took an update that MED cannot read, at event %d", origin.Event))
 		return
 	}
-	p.changed(n.Accept(update, origin))
+	changes := n.Accept(update, origin)
+	p.changed(changes)
+	p.expectEchoes(n, update, changes)
 	m := p.Nodes[n.Index]
 	m.overtake(sent, origin.Time)
 	if mod, ok := update.(*flow.FlowMod); !ok || mod.Command == flow.Delete || mod.Command == flow.DeleteStrict {
@@ -166,7 +168,7 @@ func (p *Player) fromSwitch(n *model.Node, c *connection, e *store.Event) {
 	case *openflow.FlowRemoved:
 		p.removed(n, m)
 	case *openflow.RequestForward:
-		if update, ok := m.Message.Body.(flow.Update); ok {
+		if update, ok := m.Message.Body.(flow.Update); ok && !p.isEcho(n, update) {
 			p.changed(n.Accept(update, origin))
 		}
 	case *openflow.PacketIn:
@@ -214,7 +216,11 @@ func (p *Player) isSuccessor(n *model.Node, r *model.Rule, m *openflow.FlowRemov
 // monitored plays what a flow monitor reports.
 func (p *Player) monitored(n *model.Node, updates []openflow.FlowUpdate) {
 	for i := range updates {
-		switch u := &updates[i]; u.Event {
+		u := &updates[i]
+		if u.Event <= openflow.FlowModified && p.isEcho(n, &u.Rule) {
+			continue
+		}
+		switch u.Event {
 		case openflow.FlowInitial, openflow.FlowAdded, openflow.FlowModified:
 			p.changed(n.Hold(&model.HeldRule{Rule: u.Rule}, p.step.Origin))
 		case openflow.FlowDeleted:

@@ -45,6 +45,8 @@ type nodeMemory struct {
 	Orphaned    model.Origin      // the end of the last connection, while there is none
 	LastDelete  time.Time         // when the switch was last told to delete something
 	Plugs       map[uint32]uint64 // the cookie of the OVN port binding that each edge port last had
+	Delayed     string            // why its events are held up, while they are
+	Echoes      echoes
 
 	noListings bool // none of the connections has one
 }
@@ -194,7 +196,14 @@ func (p *Player) apply(kind eventKind, n *model.Node, e *store.Event) error {
 	if kind.provesNode && n.Status.Absent {
 		p.arrive(n, e)
 	}
-	return kind.play(p, n, e)
+	err := kind.play(p, n, e)
+	if n != nil {
+		p.stayDelayed(n)
+	}
+	if e.Source == rebuiltSource { // what was dropped before it is no drift
+		p.step.Compared = nil
+	}
+	return err
 }
 
 // changed adds changes that have been made to the step, and starts the timers of their rules.

@@ -39,7 +39,10 @@ func (p *Player) Rebuild() ([]store.Event, error) {
 	}
 	emit("", 0, store.Wiring, p.wiring.topology(p.survey, func(t *tenure) bool { return t.holdsAt(p.Event) }))
 	for _, n := range present {
-		if n.Router != nil && n.Status.Unknown != "" {
+		if p.Nodes[n.Index].Delayed != "" {
+			emit(n.Name, 0, store.Gap, payload.Gap{Reason: "its machine was not heard from", Delayed: true})
+		}
+		if n.Router != nil && n.Status.Unknown != "" && !isDelayed(n) {
 			emit(n.Name, 0, store.Gap, payload.Gap{Reason: n.Status.Unknown})
 		}
 		connections := p.Nodes[n.Index].Connections

@@ -44,6 +44,8 @@ type Recording struct {
 type Summary struct {
 	Start, End  time.Time
 	First, Last uint64 // event ids
+	// Cut, if not zero, is the event at Start. Those before it are excerpts of dropped history.
+	Cut uint64
 	// Counts has the number of events of each kind, by the names that KindOf gives.
 	Counts map[string]int64
 	// Gaps holds the first of GapCount gaps.
@@ -157,7 +159,9 @@ func (r *Recording) Refused(event uint64) string { return r.survey.Refusals[even
 func (r *Recording) RefusedCount() int { return len(r.survey.Refusals) }
 
 // Notes says what the survey assumed or could not make out.
-func (r *Recording) Notes() []string { return slices.Concat(r.survey.Notes, r.wiring.notes) }
+func (r *Recording) Notes() []string {
+	return slices.Concat(r.survey.Notes, r.survey.Late.notes(), r.wiring.notes)
+}
 
 // Begin returns a player that stands before the first event, where every node is absent.
 func (r *Recording) Begin() *Player {

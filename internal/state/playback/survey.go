@@ -1,10 +1,12 @@
 package playback
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/med/med/internal/codec/openflow"
@@ -31,6 +33,7 @@ type survey struct {
 	Stations    map[station]*stationFacts
 	NamedHosts  map[network.Host]*sighting
 	Notes       []string
+	Late        lateness
 	Checkpoints []checkpoint
 	// Resume is the event after which a reading must start that is to match errors to messages.
 	Resume uint64
@@ -56,6 +59,7 @@ type nodeFacts struct {
 	MACs          map[[6]byte]bool
 	Patches       map[string]string // the peer of each patch port
 	Tunnels       map[string]bool
+	Adjacency     adjacency
 
 	channels map[uint32]*channel
 }
@@ -110,6 +114,7 @@ func (s *survey) add(e *store.Event) error {
 		s.First, s.Start = e.ID, e.Time.UTC()
 	}
 	s.Last, s.End = e.ID, e.Time.UTC()
+	s.Late.add(e)
 	if s.patchesDue != nil && !e.Time.Equal(s.patchesDue.Since) {
 		s.sightPatches()
 	}
@@ -214,7 +219,7 @@ func (f *nodeFacts) awaitsDump() bool { return f.MidStream && f.KnownFrom == 0 }
 func (s *survey) gap(f *nodeFacts, e *store.Event) error {
 	gap, err := Payload[payload.Gap](e)
 	if s.GapCount++; len(s.Gaps) < maxGaps {
-		s.Gaps = append(s.Gaps, Gap{e.ID, e.Time.UTC(), e.Node, gap.Reason, gap.Bytes, gap.Harmless})
+		s.Gaps = append(s.Gaps, Gap{e.ID, e.Time.UTC(), cmp.Or(e.Node, strings.Join(gap.Nodes, " ")), gap.Reason, gap.Bytes, gap.Harmless})
 	}
 	if f != nil && f.channels[e.Conn] != nil {
 		f.channels[e.Conn].listings = nil
@@ -303,6 +308,9 @@ func (*survey) routerDump(f *nodeFacts, e *store.Event) error {
 	for i := range d.Links {
 		f.link(&d.Links[i])
 	}
+	for i := range d.Neighbours {
+		f.Adjacency.neighbour(&d.Neighbours[i], e)
+	}
 	if d.Routes {
 		f.known(e)
 	}
@@ -311,11 +319,14 @@ func (*survey) routerDump(f *nodeFacts, e *store.Event) error {
 
 func (*survey) routerUpdate(f *nodeFacts, e *store.Event) error {
 	updates, err := Payload[[]struct {
-		Link *routing.Link `json:"link"`
+		Link      *routing.Link      `json:"link"`
+		Neighbour *routing.Neighbour `json:"neighbour"`
 	}](e)
 	for _, u := range updates {
 		if u.Link != nil {
 			f.link(u.Link)
+		} else if u.Neighbour != nil {
+			f.Adjacency.neighbour(u.Neighbour, e)
 		}
 	}
 	return err
@@ -323,6 +334,7 @@ func (*survey) routerUpdate(f *nodeFacts, e *store.Event) error {
 
 func (f *nodeFacts) link(l *routing.Link) {
 	put(&f.Ports, l.Name, 0)
+	f.Adjacency.link(l)
 	put(&f.MACs, parseMAC(l.MAC), true)
 }
 

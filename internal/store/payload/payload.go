@@ -38,7 +38,31 @@ type Gap struct {
 	AtStart bool `json:"at_start,omitempty"`
 	// Restart says that the monitor itself stopped, and every connection that it had ended with it.
 	Restart bool `json:"restart,omitempty"`
+	// Delayed says that the events are held up and may yet come, as a [Resumed] notice then tells.
+	Delayed bool `json:"delayed,omitempty"`
+	// Nodes narrows a gap that names no node to these.
+	Nodes []string `json:"nodes,omitzero"`
 }
+
+// A Notice is news of the recording itself.
+type Notice struct {
+	What News   `json:"what"`
+	Text string `json:"text"`
+	// Nodes are those that it concerns, if not all.
+	Nodes []string `json:"nodes,omitzero"`
+}
+
+// News is what a Notice tells of.
+type News string
+
+// The kinds of news.
+const (
+	Stopped News = "stopped" // a recorder ended in good order
+	Resumed News = "resumed" // the events of Nodes that were delayed have all come
+	Doubt   News = "doubt"   // the times or the order of events near it may be wrong
+	Skipped News = "skipped" // history was dropped here, and the state after it follows
+	Cut     News = "cut"     // the events before it stand for history that was dropped
+)
 
 // SwitchDump is what a switch holds. A nil list was not dumped; an empty one was, and held nothing.
 // Flows, groups and meters are lines of ovs-ofctl's syntax, with numbers for ports and tables.

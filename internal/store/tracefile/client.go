@@ -1,6 +1,7 @@
 package tracefile
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 // A Client reads a trace by name. It holds the file only while it answers a request, so it never
 // keeps a recorder from starting; while there is a recorder, it asks that. Any goroutine may use it.
 type Client struct {
+	ctx      context.Context // ends the wait for a frozen recorder, and nothing else
 	path     string
 	verified atomic.Value // the revision that last passed verification
 }
@@ -21,18 +23,18 @@ type revision struct {
 }
 
 // NewClient returns a client of the trace at path. It opens nothing yet.
-func NewClient(path string) *Client {
+func NewClient(ctx context.Context, path string) *Client {
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
-	return &Client{path: path}
+	return &Client{ctx: ctx, path: path}
 }
 
 // Ask answers a request to read, from the file or else from its recorder.
 func (c *Client) Ask(request Request) (reply Reply, err error) {
 	err = whileLocked(func() error {
 		if reply, err = c.askFile(request); errors.Is(err, errLocked) {
-			reply, err = askRecorder(c.path, request)
+			reply, err = askRecorder(c.ctx, c.path, request)
 		}
 		if errors.Is(err, errHungUp) {
 			return errLocked // the recorder has just ended, and reading twice does no harm

@@ -1,6 +1,7 @@
 package tracefile
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -20,14 +21,16 @@ import (
 type File struct {
 	path string
 	swap sync.RWMutex // Shrink holds it to replace db, and all else to use db
-	db   *bbolt.DB
+	db   *database
 
 	lastRead atomic.Int64 // when another process last read history, in Unix nanoseconds
 	server   *server
 
-	mu      sync.Mutex
-	header  Header
-	changed chan struct{} // closed and replaced at each change of header
+	mu       sync.Mutex
+	header   Header
+	changed  chan struct{} // closed and replaced at each change of header
+	progress Progress
+	sources  []SourceStatus
 }
 
 // Create makes a trace with no events. The name appears only once the file is a whole trace, so a
@@ -56,7 +59,7 @@ func create(path string, publish func(temporary string) error) (*File, error) {
 	if err != nil {
 		return nil, errors.Join(withoutPath(err), db.Close())
 	}
-	return newFile(db, path, header), nil
+	return newFile(db, path, Reply{Header: header}), nil
 }
 
 func randomIdentity() uint64 {
@@ -90,7 +93,7 @@ func tryContinue(path string) (*File, error) {
 		return create(path, func(temporary string) error { return os.Rename(temporary, path) })
 	}
 	// Opening for writing trusts the file's list of free pages, so it is verified first.
-	if _, err := NewClient(path).askFile(Request{}); err != nil {
+	if _, err := NewClient(context.Background(), path).askFile(Request{}); err != nil {
 		return nil, err
 	}
 	db, err := openBolt(path, false)
@@ -101,11 +104,14 @@ func tryContinue(path string) (*File, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return newFile(db, path, reply.Header), nil
+	return newFile(db, path, reply), nil
 }
 
-func newFile(db *bbolt.DB, path string, header Header) *File {
-	return &File{db: db, path: path, header: header, changed: make(chan struct{})}
+func newFile(db *database, path string, found Reply) *File {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	return &File{db: db, path: path, header: found.Header, progress: found.Progress, changed: make(chan struct{})}
 }
 
 // Header returns the header as last committed.
@@ -132,7 +138,7 @@ func (f *File) update(change func(*bbolt.Tx, *Header) error) error {
 	f.swap.RLock()
 	defer f.swap.RUnlock()
 	var header Header
-	err := guard(func() error {
+	err := f.db.use(func() error {
 		return f.db.Update(func(tx *bbolt.Tx) (err error) {
 			if header, err = readHeader(tx); err != nil {
 				return err
@@ -141,7 +147,7 @@ func (f *File) update(change func(*bbolt.Tx, *Header) error) error {
 				return err
 			}
 			releasePages(tx)
-			return header.write(tx)
+			return errors.Join(header.write(tx), f.Progress().write(tx))
 		})
 	})
 	if err != nil {
@@ -156,9 +162,12 @@ func (f *File) update(change func(*bbolt.Tx, *Header) error) error {
 	return nil
 }
 
-// Append commits blocks that follow the last event.
-func (f *File) Append(blocks []Block) error {
+// Append commits blocks that follow the last event, together with marks. Either may be empty.
+func (f *File) Append(blocks []Block, marks Marks) error {
 	return f.update(func(tx *bbolt.Tx, header *Header) error {
+		if err := marks.write(tx); err != nil || len(blocks) == 0 {
+			return err
+		}
 		if header.Last == 0 {
 			header.First, header.Start = blocks[0].First, blocks[0].Start
 		}
@@ -190,9 +199,11 @@ func (f *File) ReplaceStart(blocks []Block, base uint64) error {
 func (f *File) Size() (size, used int64) {
 	f.swap.RLock()
 	defer f.swap.RUnlock()
-	_ = f.db.View(func(tx *bbolt.Tx) error { // fails only once the file is closed
-		size = tx.Size()
-		return nil
+	_ = f.db.use(func() error { // fails only once the file is closed or cut
+		return f.db.View(func(tx *bbolt.Tx) error {
+			size = tx.Size()
+			return nil
+		})
 	})
 	return size, size - int64(f.db.Stats().FreeAlloc)
 }
@@ -202,6 +213,9 @@ func (f *File) Size() (size, used int64) {
 func (f *File) Shrink() error {
 	f.swap.Lock()
 	defer f.swap.Unlock()
+	if err := f.db.isAt(f.path); err != nil {
+		return err
+	}
 	path, err := filepath.EvalSymlinks(f.path)
 	if err != nil {
 		return withoutPath(err)
@@ -214,7 +228,7 @@ func (f *File) Shrink() error {
 		return err
 	}
 	const bytesPerCommit = 16 << 20
-	if err = guard(func() error { return bbolt.Compact(small, f.db, bytesPerCommit) }); err == nil {
+	if err = f.db.use(func() error { return bbolt.Compact(small.DB, f.db.DB, bytesPerCommit) }); err == nil {
 		err = os.Rename(temporary, path)
 	}
 	if err != nil {
@@ -235,6 +249,9 @@ func (f *File) LastRead() time.Time { return time.Unix(0, f.lastRead.Load()) }
 
 // Close releases the file.
 func (f *File) Close() error {
+	f.mu.Lock()
+	f.progress.Open = f.progress.Open && f.sources == nil // a killed recorder's mark is not for others to clear
+	f.mu.Unlock()
 	// bbolt silently falls back on the commit before the last if the last one's meta page is damaged.
 	// After an empty commit the two are the same. On a full disk the trace does without.
 	_ = f.update(func(*bbolt.Tx, *Header) error { return nil })

@@ -3,6 +3,7 @@ package tracefile
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"sync"
@@ -12,7 +13,7 @@ import (
 )
 
 // Version is the format that this release writes, and the newest that it reads.
-const Version = 1
+const Version = 2
 
 // MaxBlock bounds a block or a blob before compression.
 const MaxBlock = 1 << 30
@@ -21,9 +22,11 @@ var (
 	metaBucket   = []byte("med")
 	eventsBucket = []byte("events")
 	cacheBucket  = []byte("cache")
+	marksBucket  = []byte("marks")
 
-	versionKey = []byte("version")
-	headerKey  = []byte("header")
+	versionKey  = []byte("version")
+	headerKey   = []byte("header")
+	progressKey = []byte("progress")
 )
 
 // An Extent is a run of events: the ids of its first and last, and their times in Unix nanoseconds.
@@ -53,13 +56,14 @@ func (h Header) initialize(tx *bbolt.Tx) error {
 			return err
 		}
 	}
-	if err := put(tx.Bucket(metaBucket), versionKey, uint64(Version), nil); err != nil {
-		return err
-	}
 	return h.write(tx)
 }
 
-func (h Header) write(tx *bbolt.Tx) error { return put(tx.Bucket(metaBucket), headerKey, h, nil) }
+// write also raises the version of an older trace, whose blocks are valid in this one.
+func (h Header) write(tx *bbolt.Tx) error {
+	meta := tx.Bucket(metaBucket)
+	return errors.Join(put(meta, versionKey, uint64(Version), nil), put(meta, headerKey, h, nil))
+}
 
 func readHeader(tx *bbolt.Tx) (h Header, err error) {
 	meta := tx.Bucket(metaBucket)

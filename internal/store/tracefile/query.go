@@ -18,6 +18,7 @@ const (
 	ReadBlob      // the cache's blob under Name with the highest id that is not above ID
 	Follow        // as ReadBlocks, but a recorder waits a moment if there are none yet
 	Append        // the recorder adds the events in Data
+	ReadStatus    // a recorder's Sources, and only Progress from a file
 )
 
 // A Request is one question about a trace. Requests are the same for a file and for its recorder.
@@ -31,10 +32,12 @@ type Request struct {
 
 // A Reply answers a Request, from one version of the trace.
 type Reply struct {
-	Header Header
-	Blocks []Block
-	BlobID uint64
-	Blob   []byte // packed; nil if there is none
+	Header   Header
+	Progress Progress
+	Sources  []SourceStatus
+	Blocks   []Block
+	BlobID   uint64
+	Blob     []byte // packed; nil if there is none
 	// Live says that a recorder answered, so more events may come.
 	Live bool
 }
@@ -48,12 +51,13 @@ type Asker interface {
 // a long one would stall a recorder's commits.
 const batchBytes = 1 << 20
 
-func answer(db *bbolt.DB, request Request) (reply Reply, err error) {
-	err = guard(func() error {
+func answer(db *database, request Request) (reply Reply, err error) {
+	err = db.use(func() error {
 		return db.View(func(tx *bbolt.Tx) (err error) {
 			if reply.Header, err = readHeader(tx); err != nil {
 				return err
 			}
+			reply.Progress = readProgress(tx)
 			switch request.Op {
 			case ReadBlocks, Follow:
 				reply.Blocks, err = readBlocks(tx, reply.Header, request.ID, batchBytes)
@@ -61,7 +65,7 @@ func answer(db *bbolt.DB, request Request) (reply Reply, err error) {
 				reply.Blocks, err = findBlock(tx, reply.Header, request.Time)
 			case ReadBlob:
 				reply.BlobID, reply.Blob = readBlob(tx, request.Name, request.ID)
-			case ReadHeader, Append:
+			case ReadHeader, Append, ReadStatus:
 			}
 			return err
 		})

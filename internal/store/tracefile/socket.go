@@ -19,7 +19,12 @@ import (
 const (
 	followWait    = 200 * time.Millisecond
 	answerTimeout = 30 * time.Second
+	// slowAnswer is how long a recorder may take before a reader says that it waits.
+	slowAnswer = time.Second
 )
+
+// ErrFrozen says that a reader gave up waiting for the recorder.
+var ErrFrozen = errors.New("its recorder does not answer; is it stopped?")
 
 var errHungUp = errors.New("the recorder ended before it answered")
 
@@ -60,7 +65,7 @@ func IsServed(path string) bool {
 }
 
 // askRecorder fails with errLocked if no recorder listens, and with errHungUp if it goes away.
-func askRecorder(path string, request Request) (Reply, error) {
+func askRecorder(ctx context.Context, path string, request Request) (Reply, error) {
 	conn, err := dial(path)
 	if errors.Is(err, os.ErrPermission) {
 		return Reply{}, errors.New("another user is recording this trace; only they can use it until that ends")
@@ -69,13 +74,14 @@ func askRecorder(path string, request Request) (Reply, error) {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(answerTimeout))
+	defer whileSlow(ctx, path, conn)()
 	var r response
 	if err = gob.NewEncoder(conn).Encode(request); err == nil {
 		err = gob.NewDecoder(conn).Decode(&r)
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return Reply{}, fmt.Errorf("its recorder has not answered for %v; is it stopped?", answerTimeout)
+		return Reply{}, ErrFrozen
 	case err != nil:
 		return Reply{}, errHungUp
 	case r.Error == "":
@@ -87,10 +93,36 @@ func askRecorder(path string, request Request) (Reply, error) {
 	return Reply{}, errors.New(r.Error)
 }
 
+type waitingKey struct{}
+
+// WhenWaiting returns a context under which readers call tell if a trace's recorder is slow to answer.
+func WhenWaiting(ctx context.Context, tell func(path string)) context.Context {
+	return context.WithValue(ctx, waitingKey{}, tell)
+}
+
+// whileSlow tells of an answer that is slow, and from then on lets ctx end the wait for it.
+func whileSlow(ctx context.Context, path string, conn net.Conn) (answered func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(slowAnswer, func() {
+		if tell, ok := ctx.Value(waitingKey{}).(func(string)); ok {
+			tell(path)
+		}
+		select {
+		case <-ctx.Done():
+			_ = conn.SetDeadline(time.Now())
+		case <-done:
+		}
+	})
+	return func() {
+		timer.Stop()
+		close(done)
+	}
+}
+
 // SendToRecorder hands encoded events to the process that is recording a trace, and waits until
 // they are on disk. It reports whether it found such a process.
 func SendToRecorder(path string, events []byte) (found bool, err error) {
-	_, err = askRecorder(path, Request{Op: Append, Data: events})
+	_, err = askRecorder(context.Background(), path, Request{Op: Append, Data: events})
 	if errors.Is(err, errLocked) {
 		return false, nil
 	}
@@ -170,6 +202,8 @@ func (s *server) answer(ctx context.Context, request Request) (Reply, error) {
 			case <-time.After(followWait):
 			}
 		}
+	case ReadStatus:
+		return s.file.status()
 	case ReadHeader, ReadBlocks, FindBlock, ReadBlob:
 		s.file.lastRead.Store(time.Now().UnixNano())
 	default:

@@ -1,4 +1,4 @@
-package proxy
+package switches
 
 import (
 	"net"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/med/med/internal/codec/openflow"
 	"github.com/med/med/internal/source/live"
-	"github.com/med/med/internal/source/switches"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
 )
@@ -19,11 +18,11 @@ const (
 	maxHeld    = 4 << 20
 )
 
-// A journal emits one channel's events. Each needs the switch's name, which the handshake gives
+// A Journal emits one channel's events. Each needs the switch's name, which the handshake gives
 // only after some messages, so until then they are held.
-type journal struct {
+type Journal struct {
 	sink   live.Sink
-	roster *switches.Roster
+	roster *Roster
 	conn   uint32
 	host   string
 
@@ -37,12 +36,10 @@ type journal struct {
 	leave     func()
 }
 
-func newJournal(sink live.Sink, roster *switches.Roster, switchConn, controllerConn net.Conn) *journal {
-	j := &journal{sink: sink, roster: roster, conn: roster.NewConn(), host: hostOf(switchConn), leave: func() {}}
-	// The switch may hold rules from before, so nothing is assumed until the channel's own dump.
-	j.connect = payload.Connect{
-		Switch: switchConn.RemoteAddr().String(), Controller: controllerConn.RemoteAddr().String(), MidStream: true,
-	}
+// NewJournal returns the journal of a connection. The caller ends it.
+func NewJournal(sink live.Sink, roster *Roster, connect payload.Connect) *Journal {
+	j := &Journal{sink: sink, roster: roster, conn: roster.NewConn(), connect: connect, leave: func() {}}
+	j.host, _, _ = net.SplitHostPort(connect.Switch) // a TCP address has both
 	j.timer = time.AfterFunc(nameWithin, func() {
 		j.mu.Lock()
 		defer j.mu.Unlock()
@@ -52,8 +49,8 @@ func newJournal(sink live.Sink, roster *switches.Roster, switchConn, controllerC
 	return j
 }
 
-// emit completes the events in place, and keeps nothing of the slice.
-func (j *journal) emit(events []store.Event) {
+// Emit completes the events in place, and keeps nothing of the slice.
+func (j *Journal) Emit(events []store.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.node != "" {
@@ -62,7 +59,9 @@ func (j *journal) emit(events []store.Event) {
 	}
 	now := time.Now()
 	for _, e := range events {
-		e.Time = now
+		if e.Time.IsZero() {
+			e.Time = now
+		}
 		j.held, j.heldBytes = append(j.held, e), j.heldBytes+len(e.Data)
 	}
 	if j.heldBytes > maxHeld {
@@ -72,32 +71,34 @@ func (j *journal) emit(events []store.Event) {
 	}
 }
 
-func (j *journal) release(events []store.Event) {
+func (j *Journal) release(events []store.Event) {
 	for i := range events {
 		events[i].Node, events[i].Conn = j.node, j.conn
 	}
 	j.sink.Emit(events...)
 }
 
-func (j *journal) gap(reason string) {
-	j.emit([]store.Event{live.Event("", store.Gap, payload.Gap{Reason: reason})})
+// Gap records that messages were missed.
+func (j *Journal) Gap(reason string) {
+	j.Emit([]store.Event{live.Event("", store.Gap, payload.Gap{Reason: reason})})
 }
 
-func (j *journal) setDatapath(id uint64) {
+// SetDatapath takes the switch's datapath id, as [DatapathID] writes it.
+func (j *Journal) SetDatapath(id string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.connect.DatapathID = switches.DatapathID(id)
+	j.connect.DatapathID = id
 }
 
-// name settles the switch's name, if that is still open. Its LOCAL port's name may be empty.
-func (j *journal) name(localPort string) {
+// Name settles the switch's name, if that is still open. Its LOCAL port's name may be empty.
+func (j *Journal) Name(localPort string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.settle(localPort)
 }
 
-// settledName returns the switch's name, or "" if that is still open.
-func (j *journal) settledName() string {
+// SettledName returns the switch's name, or "" if that is still open.
+func (j *Journal) SettledName() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.node
@@ -105,7 +106,7 @@ func (j *journal) settledName() string {
 
 // settleIfSwitch settles the name unless the peer has shown no sign of being a working switch: a
 // port scan, a health check or a failed hello must not become a node.
-func (j *journal) settleIfSwitch() {
+func (j *Journal) settleIfSwitch() {
 	if j.connect.DatapathID != "" || slices.ContainsFunc(j.held, func(e store.Event) bool {
 		return e.Kind == store.ToSwitch && openflow.TypeOf(e.Data).IsUpdate()
 	}) {
@@ -113,7 +114,7 @@ func (j *journal) settleIfSwitch() {
 	}
 }
 
-func (j *journal) settle(localPort string) {
+func (j *Journal) settle(localPort string) {
 	if j.node != "" {
 		return
 	}
@@ -126,8 +127,8 @@ func (j *journal) settle(localPort string) {
 	j.held = nil
 }
 
-// end records the end of the connection, unless the reason is empty.
-func (j *journal) end(reason string) {
+// End records the end of the connection, unless the reason is empty.
+func (j *Journal) End(reason string) {
 	j.timer.Stop()
 	j.mu.Lock()
 	defer j.mu.Unlock()
