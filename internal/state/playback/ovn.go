@@ -36,7 +36,7 @@ func (r *Recording) readDatabases(ctx context.Context) error {
 	if d.count == all {
 		return nil
 	}
-	for e, err := range r.Source.Events(d.last) {
+	for e, err := range store.Unencoded(r.Source, d.last) {
 		if err = cmp.Or(err, ctx.Err()); err == nil {
 			err = d.history.Add(&e)
 		}
