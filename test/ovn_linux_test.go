@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/med/med/internal/testkit/netnstest"
 	"github.com/med/med/internal/testkit/ovntest"
 	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/traces/samples"
@@ -45,12 +46,12 @@ func TestCommandsSpeakInOVNsNames(t *testing.T) {
 }
 
 func TestDatabasesAreRecordedAndSavedOverTLS(t *testing.T) {
-	r, central, pki := newRecordRig(t), ovntest.Start(t), t.TempDir()
+	ns, central, pki := netnstest.New(t, "record"), ovntest.Start(t), t.TempDir()
 	testenv.Programs(t, "openssl")
 	key, certificate := filepath.Join(pki, "key.pem"), filepath.Join(pki, "certificate.pem")
-	r.ns.Run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ovn", "-keyout", key, "-out", certificate)
+	ns.Run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ovn", "-keyout", key, "-out", certificate)
 	// A relay serves the northbound database on the loopback of the recorder's namespace.
-	r.ns.Background(exec.Command("ovsdb-server", "-vsyslog:off", "--unixctl="+filepath.Join(pki, "ctl"), "--remote=pssl:6641:127.0.0.1",
+	ns.Background(exec.Command("ovsdb-server", "-vsyslog:off", "--unixctl="+filepath.Join(pki, "ctl"), "--remote=pssl:6641:127.0.0.1",
 		"-p", key, "-c", certificate, "-C", certificate, "relay:OVN_Northbound:unix:"+filepath.Join(central.Dir(), "ovnnb_db.sock")))
 	t.Setenv("OVN_RUNDIR", central.Dir())
 	t.Setenv("OVN_NB_DB", "ssl:127.0.0.1:6641")
@@ -58,16 +59,17 @@ func TestDatabasesAreRecordedAndSavedOverTLS(t *testing.T) {
 	identity := []string{"--ovn-cert", certificate, "--ovn-key", key, "--ovn-ca", certificate}
 	snapshot := func(flags ...string) string {
 		folder := t.TempDir()
-		return r.ns.Run(medPath, append([]string{"snapshot", "--no-netns", folder}, flags...)...) + fmt.Sprint(os.ReadDir(folder))
+		return ns.Run(medPath, append([]string{"snapshot", "--no-netns", folder}, flags...)...) + fmt.Sprint(os.ReadDir(folder))
 	}
-	t.Setenv("OVS_RUNDIR", r.Dir)
+	t.Setenv("OVS_RUNDIR", t.TempDir())
 	eventually(t, "the snapshot has both databases", func() bool { return strings.Contains(snapshot(identity...), "- ovnnb_db.db - ovnsb_db.db") })
 	wantPrinted(t, snapshot(), "ovnnb_db.db: ssl:127.0.0.1:6641: a certificate is needed")
 
-	recorder := r.record(append(identity, "--ovn")...)
+	trace := filepath.Join(t.TempDir(), "t.med")
+	recorder := startRecorderProcess(t, ns, medCommand(t, append([]string{"record", "--ovn", "-o", trace}, identity...)...))
 	central.Nbctl("--wait=sb", "ls-add", "net")
 	eventually(t, "the change is in the trace", func() bool {
-		log := r.med("log", r.path).stdout
+		log := runMed(t, "log", trace).stdout
 		return strings.Contains(log, "switch net was added") && strings.Contains(log, "Datapath_Binding added")
 	})
 	recorder.stop()
