@@ -59,6 +59,14 @@ type recorderProcess struct {
 
 func startRecorderProcess(t testing.TB, ns *netnstest.Namespace, cmd *exec.Cmd) *recorderProcess {
 	t.Helper()
+	p := startProcess(t, ns, cmd)
+	p.await("recording ")
+	return p
+}
+
+// startProcess starts any command of med, and keeps what it says on standard error.
+func startProcess(t testing.TB, ns *netnstest.Namespace, cmd *exec.Cmd) *recorderProcess {
+	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
 	if err != nil {
 		t.Fatal(err)
@@ -69,10 +77,9 @@ func startRecorderProcess(t testing.TB, ns *netnstest.Namespace, cmd *exec.Cmd) 
 	p := &recorderProcess{cmd, log.Name(), t}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("med record said:\n%s", p.said())
+			t.Logf("%s said:\n%s", cmd.Args[1:], p.said())
 		}
 	})
-	p.await("recording ")
 	return p
 }
 
