@@ -1,6 +1,8 @@
 package input
 
 import (
+	"slices"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/med/med/internal/source/merge"
@@ -39,4 +41,26 @@ func (s *Saved) databaseParts() (parts []merge.Part) {
 	}
 	s.databases = nil
 	return parts
+}
+
+// isOneSnapshot reports whether the parts are databases, and then one set of dumps. No nodes have to
+// be told apart then, which spares printing and parsing each flow again.
+func isOneSnapshot(parts []merge.Part) bool {
+	for i, part := range parts {
+		if _, inMemory := part.Source.(store.Snapshot); !inMemory || part.Shift != 0 || part.Snapshot && i < len(parts)-1 {
+			return false
+		}
+	}
+	return true
+}
+
+func together(parts []merge.Part) (all store.Snapshot) {
+	for _, part := range parts {
+		all = append(all, part.Source.(store.Snapshot)...)
+	}
+	slices.SortStableFunc(all, func(a, b store.Event) int { return a.Time.Compare(b.Time) })
+	for i := range all {
+		all[i].ID = uint64(i + 1)
+	}
+	return all
 }

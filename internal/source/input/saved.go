@@ -58,6 +58,8 @@ func Open(ctx context.Context, progress func(done, total int64), inputs ...Input
 	case err != nil:
 	case len(parts) == 1 && parts[0].Shift == 0:
 		s.Source = parts[0].Source
+	case isOneSnapshot(parts):
+		s.Source = together(parts)
 	default:
 		s.Source, err = merge.New(ctx, parts)
 	}
