@@ -22,6 +22,8 @@ type printer struct {
 	palette
 	// source is the arguments that name the source in a command to paste.
 	source []string
+	// dated says that times need their date.
+	dated bool
 	// flows asks for the rules of a path that also has a logical way.
 	flows bool
 }

@@ -17,6 +17,12 @@ const (
 	KindLoop Kind = "loop"
 	// KindBlackhole says that some packet is lost although the network is evidently meant to deliver it.
 	KindBlackhole Kind = "blackhole"
+	// KindBlocked says that a rule or route drops, on purpose, connections that worked.
+	KindBlocked Kind = "blocked"
+	// KindLoss says that a fault, or samples, show packets lost that the tables deliver.
+	KindLoss Kind = "loss"
+	// KindMismatch says that one state contradicts itself.
+	KindMismatch Kind = "mismatch"
 	// KindPolicy says that a rule of a [Policy] is broken.
 	KindPolicy Kind = "policy"
 	// KindAmbiguous says that rules of equal priority overlap, and that it matters which wins.
@@ -25,7 +31,8 @@ const (
 	KindUnknown Kind = "unknown"
 )
 
-var Kinds = []Kind{KindLoop, KindBlackhole, KindPolicy, KindAmbiguous, KindUnknown}
+// Kinds lists the kinds of finding.
+var Kinds = []Kind{KindLoop, KindBlackhole, KindBlocked, KindLoss, KindMismatch, KindPolicy, KindAmbiguous, KindUnknown}
 
 // A Report is the result of a check.
 type Report struct {
@@ -37,10 +44,14 @@ type Report struct {
 
 // A Finding is one thing that is wrong, for as long as its packets stay affected.
 type Finding struct {
+	// ID is the same in every run over the same source, and as a recording grows.
+	ID   string    `json:"id"`
 	Kind Kind      `json:"kind"`
 	From time.Time `json:"from"`
 	// Until is nil if it is not over.
 	Until *time.Time `json:"until"`
+	// Impact says who could not reach whom at some time of the finding. It is empty where no host is known.
+	Impact []Impact `json:"impact"`
 	// Nodes are those of the cycle, or where packets are lost.
 	Nodes []string `json:"nodes"`
 	// Destinations are those of every IP packet that was affected, merged.
@@ -53,6 +64,10 @@ type Finding struct {
 	Rules   []NodeRule `json:"rules"`
 	Witness Witness    `json:"witness"`
 	Cause   Cause      `json:"cause"`
+	// EndedBy is nil if it is not over.
+	EndedBy *Ending `json:"ended_by"`
+	// Share is, for a loss, the part of the packets that is lost: from 0 to 1.
+	Share float64 `json:"share,omitempty"`
 	// Folded counts the further causes, each within a second of the last, that this finding stands for.
 	Folded int `json:"folded,omitempty"`
 	// Race is nil unless the finding is one of [Races] or [Change.Races].
@@ -85,6 +100,8 @@ type Cause struct {
 	// Line is the line of a change file, where that is the cause.
 	Line int    `json:"line,omitempty"`
 	Text string `json:"text"`
+	// Origin, if not empty, is the change in its author's terms, such as "router ra: route 10.3.0.0/16".
+	Origin string `json:"origin,omitempty"`
 	// Replaced is the rule that stood before, if the cause replaced or removed one.
 	Replaced string `json:"replaced,omitempty"`
 }

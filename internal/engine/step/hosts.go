@@ -33,6 +33,9 @@ type hostMemo struct {
 
 // forHostsElsewhere returns the packets that are for a known host, and for none at a port.
 func (r *Run) forHostsElsewhere(packet *symbolic.Shape, at model.End, by facts.Address) bdd.Set {
+	if packet.Sessions != nil {
+		return bdd.Empty // whoever follows a connection tells who takes its packets
+	}
 	elsewhere := func(by facts.Address) bdd.Set {
 		set := r.ForHosts(packet, by)
 		if set == bdd.Empty {

@@ -39,6 +39,8 @@ type Node struct {
 	// KnownFrom is the event that first tells the rules of a node that was first seen mid-stream:
 	// checks of it begin there. It is zero for other nodes, and where no event does.
 	KnownFrom uint64
+	// ControllerAnswers says that the source shows a controller answering a packet, of this switch or another.
+	ControllerAnswers bool
 
 	network *Network
 }

@@ -108,7 +108,7 @@ func appendKey(key []byte, actions []flow.Action) []byte {
 			key = fmt.Appendf(key, "%v", a)
 		case flow.Move:
 			key = appendNumbers(key, 11, uint64(a.Src.Field), uint64(a.Src.Offset), uint64(a.Src.Bits),
-uint64(a.Dst.Field), uint64(a.Dst.Offset), uint64(a.Dst.Bits))
+				uint64(a.Dst.Field), uint64(a.Dst.Offset), uint64(a.Dst.Bits))
 		case flow.Conjunction:
 			key = appendNumbers(key, 12, uint64(a.ID), uint64(a.Clause), uint64(a.Clauses))
 		case flow.Opaque:

@@ -25,6 +25,8 @@ const (
 type station struct {
 	At  network.Endpoint
 	MAC [6]byte
+	// Stay counts the times that it has been at the port before.
+	Stay int
 }
 
 type stationFacts struct {
@@ -60,10 +62,14 @@ func (s *survey) packet(f *nodeFacts, port string, data []byte, e *store.Event) 
 	if ethType := h.Get(flow.EthType).Lo; err != nil || port == "" || ethType == ethLLDP || ethType == ethBDDP {
 		return
 	}
-	key := station{at, [6]byte(data[6:12])}
+	key := station{At: at, MAC: [6]byte(data[6:12])}
 	if key.MAC[0]&1 != 0 || key.MAC == [6]byte{} {
 		return
 	}
+	if e.Kind == store.FromSwitch {
+		f.Asked = e.Time
+	}
+	key = s.stayOf(key, e)
 	facts := s.Stations[key]
 	if facts == nil {
 		if len(s.Stations) >= maxStations {
@@ -135,7 +141,11 @@ func (w *wiring) placeHosts(r resolver, given []network.Host) error {
 		}
 	}
 	w.mergeHosts(settleRivals(named, false))
-	w.mergeHosts(settleRivals(w.senders(r), true))
+	senders := settleRivals(w.senders(r), true)
+	for _, h := range senders {
+		r.Stays.confine(h)
+	}
+	w.mergeHosts(senders)
 	slices.SortFunc(w.hosts, compareHosts)
 	return nil
 }

@@ -305,6 +305,7 @@ func (w *wiring) topology(s *survey, include func(*tenure) bool) network.Topolog
 			t.Hosts = append(t.Hosts, host)
 		}
 	}
+	t.Hosts = slices.Compact(t.Hosts) // stays in a row at one port
 	return t
 }
 

@@ -57,6 +57,7 @@ func refusable(t openflow.Type) bool {
 // sent takes a message to a switch.
 func (s *survey) sent(f *nodeFacts, e *store.Event) {
 	c, kind := f.channel(e.Conn), openflow.TypeOf(e.Data)
+	f.mayAnswer(e)
 	if refusable(kind) || kind == openflow.TypeBarrierRequest {
 		c.forgetOld(e.Time)
 		if len(c.unanswered) == cap(c.unanswered) { // append would grow a long one too slowly

@@ -31,6 +31,7 @@ type survey struct {
 	Refusals    map[uint64]string // by the event that was refused
 	Links       map[sightedLink]*sighting
 	Stations    map[station]*stationFacts
+	Stays       stays
 	NamedHosts  map[network.Host]*sighting
 	Notes       []string
 	Late        lateness
@@ -54,7 +55,9 @@ type nodeFacts struct {
 	KnownFrom     uint64
 	Ports         map[string]uint32 // the last number of each name; 0 on a router
 	PortsListed   bool
-	HasVMs        bool // some port has had an iface-id
+	HasVMs        bool      // some port has had an iface-id
+	Asked         time.Time // when it last sent its controller a host's packet
+	Answered      bool      // the controller has answered such a packet
 	MadeUp        map[uint32]string
 	MACs          map[[6]byte]bool
 	Patches       map[string]string // the peer of each patch port
@@ -85,7 +88,7 @@ func (f *nodeFacts) addTo(w *model.Network) *model.Node {
 }
 
 func (f *nodeFacts) describe(n *model.Node) {
-	n.Machine, n.KnownFrom = f.Machine, f.KnownFrom
+	n.Machine, n.KnownFrom, n.ControllerAnswers = f.Machine, f.KnownFrom, f.Answered
 	if n.Switch != nil {
 		n.Switch.DatapathID = f.DatapathID
 	}
@@ -233,6 +236,7 @@ func (s *survey) heard(f *nodeFacts, e *store.Event) {
 	case openflow.TypeBarrierReply:
 		f.channel(e.Conn).barrierAnswered(openflow.XID(e.Data))
 	case openflow.TypeFlowStatsReply, openflow.TypeFlowMonitorReply:
+		f.mayAnswer(e)
 		if f.channel(e.Conn).listings[openflow.XID(e.Data)] && !openflow.More(e.Data) {
 			f.known(e)
 		}
@@ -253,7 +257,9 @@ func (s *survey) heard(f *nodeFacts, e *store.Event) {
 		case *openflow.PortDescReply:
 			s.ports(f, e, true, m.Ports...)
 		case *openflow.PortStatus:
-			s.ports(f, e, false, m.Port)
+			if s.ports(f, e, false, m.Port); m.Reason == openflow.PortDeleted {
+				s.portDeleted(f, flow.PortID(m.Port.Number), e)
+			}
 		}
 	}
 }
@@ -317,14 +323,17 @@ func (*survey) routerDump(f *nodeFacts, e *store.Event) error {
 	return err
 }
 
-func (*survey) routerUpdate(f *nodeFacts, e *store.Event) error {
+func (s *survey) routerUpdate(f *nodeFacts, e *store.Event) error {
 	updates, err := Payload[[]struct {
+		Op        routing.Op         `json:"op"`
 		Link      *routing.Link      `json:"link"`
 		Neighbour *routing.Neighbour `json:"neighbour"`
 	}](e)
 	for _, u := range updates {
 		if u.Link != nil {
-			f.link(u.Link)
+			if f.link(u.Link); u.Op == routing.Delete {
+				s.portDeleted(f, u.Link.Name, e)
+			}
 		} else if u.Neighbour != nil {
 			f.Adjacency.neighbour(u.Neighbour, e)
 		}
@@ -354,6 +363,7 @@ func (s *survey) settle() {
 		}
 	}
 	clear(s.messages[:])
+	s.shareAnswers()
 	if s.patchesDue != nil {
 		s.sightPatches()
 	}
