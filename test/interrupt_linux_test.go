@@ -17,7 +17,7 @@ func TestASignalEndsALoad(t *testing.T) {
 		args   string
 	}{
 		{syscall.SIGTERM, "check"}, {syscall.SIGINT, "check"}, {syscall.SIGTERM, "info"}, {syscall.SIGINT, "races"},
-		{syscall.SIGTERM, "ui"},
+		{syscall.SIGTERM, "ui"}, {syscall.SIGINT, "import -o out.med"},
 	} {
 		t.Run(c.args+"/"+c.signal.String(), func(t *testing.T) {
 			t.Parallel()

@@ -69,6 +69,7 @@ func (f *importFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	defer abandonOnSignal(cmd)()
 	bar := newProgress(cmd)
 	options := importer.Options{Options: f.options(cmd, bar), Replace: f.force, NoCheckpoints: f.bare, Payloads: f.payloads}
 	if f.spanGiven() {

@@ -2,6 +2,7 @@
 package importer
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -83,7 +84,7 @@ func importOnce(ctx context.Context, output string, inputs []input.Input, option
 			return span, err
 		}
 	}
-	err = writeAtomically(output, options.Replace, func(path string) error {
+	err = writeAtomically(ctx, output, options.Replace, func(path string) error {
 		span, err = options.writeTrace(ctx, path, events)
 		return err
 	})
@@ -170,15 +171,17 @@ func (c *cut) events(yield func(store.Event, error) bool) {
 }
 
 // writeAtomically has write make a file in a private folder beside path, and then moves it there.
-func writeAtomically(path string, replace bool, write func(path string) error) (err error) {
+func writeAtomically(ctx context.Context, path string, replace bool, write func(path string) error) (err error) {
 	folder, err := os.MkdirTemp(filepath.Dir(path), ".med-import-")
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+	// An interrupted process may not wait for a large event to be written.
+	defer context.AfterFunc(ctx, func() { _ = os.RemoveAll(folder) })()
 	draft := filepath.Join(folder, filepath.Base(path))
-	if err := write(draft); err != nil {
-		return err
+	if err := write(draft); err != nil || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), err)
 	}
 	if err := checkOutput(path, replace); err != nil {
 		return err
