@@ -92,6 +92,7 @@ func TestPackages(t *testing.T) {
 			"share/zsh/*/_med":                         "#compdef med",
 			"share/fish/vendor_completions.d/med.fish": "complete -c med",
 			"lib/systemd/system/med-record.service":    "ExecStart=" + installedAt + "/bin/med record",
+			"lib/systemd/system/med-collect.service":   "ExecStart=" + installedAt + "/bin/med collect",
 			"share/doc/med/LICENSE":                    "Apache License",
 			"share/doc/med/THIRD-PARTY-NOTICES":        "go.etcd.io/bbolt@",
 		} {

@@ -2,15 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/load"
-	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/check"
 	"github.com/med/med/internal/verdict/policy"
@@ -55,8 +51,9 @@ func (f *verdictFlags) checkOptions(cmd *cobra.Command, source *load.Source) (op
 
 type checkFlags struct {
 	verdictFlags
-	follow, confirm bool
-	html            string
+	followFlags
+	confirm bool
+	html    string
 }
 
 func newCheckCommand() *cobra.Command {
@@ -77,13 +74,13 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
   med check sosreport-host1/ --policy policy.yaml --json
   med check dumps/ --apply change.txt
   med check net.med --html postmortem.html
-  med check net.med --follow`,
+  med check net.med --follow --longer-than 1s --metrics 9108`,
 		Args: wantArgs(1, 1),
 		RunE: f.run,
 	}
 	f.register(cmd)
 	f.registerApply(cmd, "report what is brought about, line by line, by")
-	cmd.Flags().BoolVar(&f.follow, "follow", false, "follow a recording in progress, and print findings as they open and close")
+	f.registerFollow(cmd)
 	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, and mark its finding confirmed or not")
 	cmd.Flags().StringVar(&f.html, "html", "", "also write a report with pictures to this `FILE`, for a browser")
 	cmd.MarkFlagsMutuallyExclusive("follow", "confirm")
@@ -93,6 +90,9 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
 }
 
 func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
+	if problem := f.followProblem(); problem != "" {
+		return usageError(cmd, problem)
+	}
 	if f.confirm {
 		if err := gainLabPrivileges(cmd); err != nil {
 			return err
@@ -127,50 +127,8 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 	if bar.clear(); err != nil {
 		return err
 	}
+	report = verdict.LongerThan(report, f.longerThan)
 	status := f.conclude(cmd, p, w, report, f.confirm)
 	return cmp.Or(writeHTMLReport(cmd, f.html, source, w, report), status)
 }
 
-// followRecording prints findings until the recording ends or the user interrupts. With --json each
-// is one line.
-func (f *checkFlags) followRecording(cmd *cobra.Command, source *load.Source, options check.Options, p *printer) error {
-	if options.Until != (playback.Moment{}) {
-		return errors.New("--follow has no end, so it takes neither --at nor --until")
-	}
-	if err := source.CanGrow(); err != nil {
-		return err
-	}
-	// An interrupt ends the waiting, and the check then ends in good order.
-	ctx := context.WithoutCancel(cmd.Context())
-	wait := func() (bool, error) {
-		if err := p.Flush(); err != nil {
-			return false, err
-		}
-		more, err := source.Await(cmd.Context())
-		if more {
-			err = source.Grow(ctx)
-		}
-		return more, err
-	}
-	report, err := check.Follow(ctx, source.Recording, options, wait, func(finding verdict.Finding) {
-		switch {
-		case *f.json:
-			_ = json.NewEncoder(p).Encode(finding) // Flush reports a failed write
-		case finding.Until == nil:
-			p.finding(finding)
-		default:
-			p.line(0, green, "over: %s at %s, %s", finding.Kind, some(finding.Nodes), describeSpan(finding))
-			p.blank()
-		}
-	})
-	if err != nil {
-		return err
-	}
-	if !*f.json {
-		p.summary(report)
-	}
-	if err := p.Flush(); err != nil {
-		return err
-	}
-	return statusOf(report)
-}
