@@ -35,7 +35,7 @@ type Port struct {
 	Live bool   `json:"live"`
 }
 
-// A Rule is a switch's flow or a router's route, at one moment.
+// A Rule is a switch's flow, or a router's route or firewall rule, at one moment.
 type Rule struct {
 	Table int `json:"table"`
 	// Priority is a flow's priority, or the length of a route's prefix.
@@ -48,4 +48,7 @@ type Rule struct {
 	Uncertain string `json:"uncertain,omitempty"`
 	// Logical is, in a path, the logical flow or the port that OVN made the rule from.
 	Logical string `json:"logical,omitempty"`
+	// Chain is set for a firewall's rule, as in "iptables filter FORWARD". Its Text is then the command
+	// that adds it, and its Priority is its place in the chain, from 1.
+	Chain string `json:"chain,omitempty"`
 }

@@ -11,14 +11,16 @@ import (
 
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/netfilter"
 	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 )
 
 // showFlags choose what to show of a node in place of its flows or routes.
-type showFlags struct{ groups, meters, ports, json bool }
+type showFlags struct{ groups, meters, ports, firewall, sysctls, json bool }
 
 func newShowCommand() *cobra.Command {
 	var (
@@ -37,7 +39,8 @@ NODE is a name or a datapath id.
 ` + sourceHelp + "\n" + timeHelp,
 		Example: `  med show capture.pcap s1 --at 15:20:17.3
   med show outage.med s1 --at @123 | ovs-ofctl -O OpenFlow13 diff-flows /dev/stdin s1
-  med show outage.med s1 --groups`,
+  med show outage.med s1 --groups
+  med show outage.med r1 --firewall`,
 		Args: wantArgs(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			source, err := sources.open(cmd, args[0])
@@ -58,8 +61,10 @@ NODE is a name or a datapath id.
 	cmd.Flags().BoolVar(&show.groups, "groups", false, "print a switch's groups, or a router's nexthop objects")
 	cmd.Flags().BoolVar(&show.meters, "meters", false, "print a switch's meters")
 	cmd.Flags().BoolVar(&show.ports, "ports", false, "print the node's ports, and whether they are live")
+	cmd.Flags().BoolVar(&show.firewall, "firewall", false, "print a router's firewall, as iptables-save, nft and ipset print it")
+	cmd.Flags().BoolVar(&show.sysctls, "sysctls", false, "print those of a router's sysctls that steer packets")
 	cmd.Flags().BoolVar(&show.json, "json", false, "print one JSON value")
-	cmd.MarkFlagsMutuallyExclusive("groups", "meters", "ports")
+	cmd.MarkFlagsMutuallyExclusive("groups", "meters", "ports", "firewall", "sysctls")
 	return cmd
 }
 
@@ -67,6 +72,9 @@ func (f showFlags) print(cmd *cobra.Command, state *playback.State, name string)
 	n, err := state.Network().Node(name)
 	if err != nil {
 		return err
+	}
+	if n.Router != nil && n.Router.Firewall != nil && n.WhyUnknown() != "" && f == (showFlags{json: f.json}) {
+		f.firewall = true // it is all that the source has
 	}
 	result := map[string]any{"node": n.Name, "at": state.Moment().Time}
 	if why := f.whyUnknown(n); why != "" {
@@ -80,6 +88,15 @@ func (f showFlags) print(cmd *cobra.Command, state *playback.State, name string)
 		result["ports"] = ports
 		for _, p := range ports {
 			lines = append(lines, plain.Text(fmt.Sprintf("%s(%s): %s", p.ID, p.Name, map[bool]string{true: "live", false: "dead"}[p.Live])))
+		}
+	case (f.firewall || f.sysctls) && n.Router == nil:
+		return fmt.Errorf("%s is a switch, and has no firewall or sysctls", n.Name)
+	case f.firewall:
+		lines, result["rules"] = firewallLines(n), n.Router.Firewall.DescribeRules()
+	case f.sysctls:
+		result["sysctls"] = n.Router.Sysctls()
+		for _, setting := range routing.Sysctls(nil).Changes(n.Router.Sysctls()) {
+			lines = append(lines, plain.Text(iproute.FormatSysctl(setting)))
 		}
 	case f.meters && n.Router != nil:
 		return fmt.Errorf("%s is a router, and has no meters", n.Name)
@@ -107,6 +124,10 @@ func (f showFlags) print(cmd *cobra.Command, state *playback.State, name string)
 
 func (f showFlags) whyUnknown(n *model.Node) string {
 	switch {
+	case n.Router != nil && (f.firewall && n.Router.Firewall == nil || f.sysctls && n.Router.Sysctls() == nil):
+		return "no dump has listed them"
+	case f.firewall || f.sysctls:
+		return ""
 	case n.Status.Absent:
 	case f.ports && !n.Status.PortsListed:
 		return "its ports were not listed"
@@ -122,6 +143,20 @@ func formatEach[T any](objects map[uint32]*T, format func(*T) string) []string {
 	lines := []string{}
 	for _, id := range slices.Sorted(maps.Keys(objects)) {
 		lines = append(lines, plain.Text(format(objects[id])))
+	}
+	return lines
+}
+
+func firewallLines(n *model.Node) (lines []string) {
+	sections := n.Router.Firewall.Text()
+	for _, tool := range firewall.Tools {
+		for i, line := range netfilter.Format(tool, sections) {
+			if i == 0 {
+				lines = append(lines, "# "+string(tool))
+			}
+			text := strings.TrimLeft(line, "\t")
+			lines = append(lines, line[:len(line)-len(text)]+plain.Text(text))
+		}
 	}
 	return lines
 }

@@ -19,21 +19,27 @@ import (
 type Engine struct {
 	step.Run
 	bridge *ovs.Pipeline
-	router linux.Router
-	tracer tracer
+	router *linux.Router
+	chains linux.Memory
+	// inner, if not nil, follows the outer packets of tunnels. nesting counts the Engines above this one.
+	inner   *Engine
+	nesting int
+	tracer  tracer
 }
 
 // New returns an Engine with a Space of its own.
 func New(known *facts.Facts) *Engine {
 	e := &Engine{Run: step.Run{Facts: known, Sets: bdd.NewSpace(0)}}
 	e.Sets.Allow(step.BaseNodes + step.NodesPerRule*known.Size)
-	e.bridge, e.router = ovs.NewPipeline(&e.Run), linux.Router{Run: &e.Run}
+	e.bridge, e.router = ovs.NewPipeline(&e.Run), linux.NewRouter(&e.Run, e.sendFrom)
+	e.router.Remember(&e.chains)
 	return e
 }
 
 // Prepare begins the steps of one trace or graph.
 func (e *Engine) Prepare(k step.Keeper, concrete bool) {
 	e.Begin(k, concrete)
+	e.chains.Reset()
 	e.bridge.Tables.Reset()
 }
 

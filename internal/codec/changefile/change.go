@@ -1,5 +1,5 @@
 // Package changefile reads and prints change files. Each line names a node, then gives what
-// ovs-ofctl bundle or ip would take; "barrier" waits for everything above it.
+// ovs-ofctl bundle or ip would take, or a command of a firewall or sysctl; "barrier" waits for everything above it.
 package changefile
 
 import (
@@ -66,7 +66,8 @@ func unpaste(file textfile.File) []textfile.Line {
 // The words that follow a node's name.
 var (
 	switchWords = []string{"add", "delete", "modify", "delete_strict", "modify_strict", "flow", "group", "meter"}
-	allWords    = append([]string{"port", "route", "rule", "address", "nexthop", "neigh", "link"}, switchWords...)
+	toolWords   = []string{"iptables", "ip6tables", "nft", "ipset", "sysctl"}
+	allWords    = slices.Concat([]string{"port", "route", "rule", "address", "nexthop", "neigh", "link"}, switchWords, toolWords)
 )
 
 // forSwitch reports whether an update that starts with word is in the syntax of ovs-ofctl. It comes
@@ -124,7 +125,7 @@ func readUpdate(step *Step, text string, names *ofctl.Names) (err error) {
 		step.Port, err = readPortState(rest)
 	case forSwitch(word):
 		step.Switch, step.Warning, err = ofctl.ParseUpdateWarning(text, names)
-	case !strings.Contains(text, "=") && iproute.IsCommand(text):
+	case iproute.IsCommand(text) && (!strings.Contains(text, "=") || slices.Contains(toolWords, strings.ToLower(word))):
 		step.Router = new(routing.Update)
 		*step.Router, err = iproute.ParseUpdate(text)
 	default:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/med/med/internal/codec/netfilter"
 	"github.com/med/med/internal/packet/routing"
 )
 
@@ -30,9 +31,12 @@ func expand(word string, names []string) string {
 }
 
 // IsCommand says whether text begins as a command that ParseUpdate reads: with "ip", an option
-// such as -6, or one of ip's objects (route, rule, address, nexthop, neigh, link).
+// such as -6, one of ip's objects (route, rule, address, nexthop, neigh, link), sysctl, or a firewall's tool.
 func IsCommand(text string) bool {
 	w := split(text)
+	if netfilter.IsCommand(text) || w.accept("sysctl") {
+		return true
+	}
 	if w.accept("add") { // short for address, but far more often the verb of a flow
 		return w.accept("add", "del", "delete")
 	}
@@ -42,7 +46,14 @@ func IsCommand(text string) bool {
 // ParseUpdate reads what ip takes as a command, such as "route replace 198.51.100.0/24 via
 // 192.0.2.9" or "ip -6 rule del pref 10". The update is Typed: see [routing.Dump.Resolve].
 func ParseUpdate(text string) (routing.Update, error) {
+	if netfilter.IsCommand(text) {
+		change, err := netfilter.ParseCommand(text)
+		return routing.Update{Op: routing.Change, Typed: true, Firewall: change}, err
+	}
 	w := split(text)
+	if w.accept("sysctl") {
+		return w.typedSysctl()
+	}
 	w.accept("ip")
 	family := w.familyOption()
 	object := expand(w.keyword(), objects)
@@ -172,15 +183,17 @@ func (w *words) typedLink() routing.Link {
 		switch {
 		case w.accept("up", "down"):
 			link.Down, hasState = w.last == "down", true
+		case w.accept("mtu"):
+			link.MTU = int(w.number(31))
 		case link.Name == "":
 			w.accept("dev")
 			link.Name = w.value()
 		default:
-			w.failf("MED can only set a link up or down, not its %.60q", w.peek())
+			w.failf("MED can only set a link up or down, or its mtu, not its %.60q", w.peek())
 		}
 	}
-	if link.Name == "" || !hasState {
-		w.failf(`"link set" needs an interface, and "up" or "down"`)
+	if link.Name == "" || hasState == (link.MTU != 0) {
+		w.failf(`"link set" needs an interface, and "up" or "down", or else "mtu"`)
 	}
 	return link
 }
@@ -216,14 +229,22 @@ func FormatUpdate(u routing.Update) string {
 		n := *u.Nexthop
 		n.Hop.Dead, n.Hop.LinkDown = false, false
 		return join(when(n.IPv6, "-6"), "nexthop", verb, FormatNexthop(n))
+	case u.Firewall != nil:
+		return netfilter.Summarise(u.Firewall)
+	case u.Sysctl != nil:
+		return "sysctl " + FormatSysctl(*u.Sysctl)
+	case u.Forwarding != nil:
+		return join("bridge fdb", verb, FormatForwarding(*u.Forwarding))
 	case u.Link == nil:
 		return ""
+	case u.Typed && u.Link.MTU != 0:
+		return "link set dev " + u.Link.Name + " mtu " + decimal(u.Link.MTU)
 	case u.Op == routing.Delete:
 		return "link del dev " + u.Link.Name
 	case u.Link.Down:
 		return "link set dev " + u.Link.Name + " down"
 	}
-	return "link set dev " + u.Link.Name + " up" + when(u.Link.NoCarrier, " # no carrier")
+	return join("link set dev", u.Link.Name, "up", FormatLinkSettings(*u.Link), when(u.Link.NoCarrier, "# no carrier"))
 }
 
 // formatRouteUpdate leaves out the states that the kernel reports but cannot be told.

@@ -55,7 +55,7 @@ func TestBadCommands(t *testing.T) {
 		"address add 10.0.0.1/8":         `"dev"`,
 		"neigh add 10.0.0.1 lladdr 1":    "MAC address",
 		"nexthop add via 10.0.0.1 dev a": `"id"`,
-		"link set a mtu 9000":            "only set a link up or down",
+		"link set a master b":            "only set a link up or down",
 	} {
 		if _, err := ParseUpdate(typed); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", typed, err, want)

@@ -1,4 +1,5 @@
 // Package iproute reads and writes the syntax of ip(8): its dumps, as text or JSON, and its commands.
+// It also reads what bridge, tc, sysctl and ipvsadm print of the rest of a host's stack.
 package iproute
 
 import (
@@ -23,6 +24,12 @@ const (
 	Neighbours
 	Nexthops
 	Links
+	Sysctls    // sysctl -a
+	Forwarding // bridge fdb
+	VLANs      // bridge vlan
+	Qdiscs     // tc qdisc
+	Policies   // ip xfrm policy
+	Services   // /proc/net/ip_vs, or ipvsadm -Ln
 )
 
 // A CommandError says that a file holds an error message of ip in place of a dump. Read returns it
@@ -46,8 +53,11 @@ var (
 
 // Detect tells which command printed a file, from its first item.
 func Detect(file textfile.File) Kind {
-	lines, _ := cutTitle(file.Unpaste().Lines)
-	if len(lines) == 0 {
+	lines := file.Unpaste().Lines
+	if slices.ContainsFunc(lines[:min(len(lines), 3)], func(l textfile.Line) bool { return sysctlLine.MatchString(l.Text) }) {
+		return Sysctls
+	}
+	if lines, _ = cutTitle(lines); len(lines) == 0 {
 		return Unknown
 	}
 	first := lines[0].Text
@@ -105,6 +115,10 @@ func cutTitle(lines []textfile.Line) (rest, title []textfile.Line) {
 // which the command was asked for, if that is known. The warnings name the lines that were left out.
 func Read(file textfile.File, kind Kind, family Family) (dump routing.Dump, warnings []string, err error) {
 	r := reader{file: file.Unpaste()}
+	if kind >= Sysctls {
+		dump = r.stack(kind)
+		return dump, r.warnings, r.err
+	}
 	lines, title := cutTitle(r.file.Lines)
 	if len(title) > 0 {
 		r.warn(title[0], "taken for a title")

@@ -107,7 +107,9 @@ func (t *routeReader) flush() {
 			t.known[string(way)] = r
 		}
 	}
-	t.routes, t.signs = append(t.routes, r.Route), append(t.signs, r.routeSigns)
+	if !r.expired {
+		t.routes, t.signs = append(t.routes, r.Route), append(t.signs, r.routeSigns)
+	}
 }
 
 func (t *routeReader) parse(text string) route {

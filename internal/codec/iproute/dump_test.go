@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/med/med/internal/codec/textfile"
 	"github.com/med/med/internal/packet/routing"
@@ -120,7 +121,7 @@ func TestStackedLinks(t *testing.T) {
 		{Name: "red", Index: 4, MAC: "02:00:00:00:00:02", MTU: 65575, Kind: "vrf", Table: 10, Down: true},
 	}
 	for _, text := range []string{stackedLinks, stackedLinksJSON} {
-		if diff := cmp.Diff(want, read(t, text, Links, AnyFamily).Links); diff != "" {
+		if diff := cmp.Diff(want, read(t, text, Links, AnyFamily).Links, cmpopts.EquateComparable(routing.Link{})); diff != "" {
 			t.Error(diff)
 		}
 	}

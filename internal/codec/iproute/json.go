@@ -278,6 +278,15 @@ func (o object) ruleText() string {
 	return text
 }
 
+var onOrOff = strings.NewReplacer("true", "on", "false", "off")
+
+// detailText writes the settings of a link's kind.
+func (o object) detailText() string {
+	return join(o.spell("id", "table", "mode", "vlan_filtering", "okey", "group"),
+		attribute("local", join(o.text("local"), o.text("local6"))), attribute("remote", join(o.text("remote"), o.text("remote6"))),
+		attribute("dstport", o.text("port")), when(o.text("external") == "true", "external"))
+}
+
 func (o object) linkLines() []string {
 	var lines []string
 	name := o.text("ifname")
@@ -286,10 +295,12 @@ func (o object) linkLines() []string {
 		info := o.child("linkinfo")
 		lines = []string{
 			fmt.Sprintf("%s: %s@%s: <%s> %s", cmp.Or(o.text("ifindex"), "0"), name, other,
-				strings.ReplaceAll(o.text("flags"), " ", ","), o.spell("mtu", "master")),
+				strings.ReplaceAll(o.text("flags"), " ", ","), join(o.spell("mtu", "master"), when(o.has("xdp"), "xdp"))),
 			" link/ether " + o.text("address"),
-			" " + join(info.text("info_kind"), info.child("info_data").spell("id", "table", "mode")),
+			" " + join(info.text("info_kind"), info.child("info_data").detailText()),
 			" " + when(info.text("info_slave_kind") == "bond", "bond_slave "+info.child("info_slave_data").spell("state")),
+			" " + when(info.text("info_slave_kind") == "bridge", "bridge_slave "+
+				onOrOff.Replace(info.child("info_slave_data").spell("state", "isolated", "hairpin", "flood"))),
 		}
 	}
 	for _, a := range o.list("addr_info") {

@@ -1,6 +1,7 @@
 package iproute
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -60,6 +61,8 @@ func (l *linkReader) header(w *words) {
 			link.MTU = int(w.number(31))
 		case "master":
 			link.Master = w.value()
+		case "xdp", "xdpgeneric", "xdpoffload", "xdpmulti":
+			link.XDP = true
 		}
 	}
 	l.links = append(l.links, link)
@@ -115,6 +118,10 @@ func (l *linkReader) detail(w *words, text string) {
 		l.address(w, link.Name)
 	case first == "bond_slave":
 		link.Backup = w.accept("state") && w.accept("backup")
+	case first == "bridge_slave":
+		w.bridgePort(&link.BridgePort)
+	case strings.HasPrefix(first, "prog/xdp"):
+		link.XDP = true
 	case strings.HasSuffix(first, "_slave"), first == "alias", first == "altname", first == "vf":
 	case mayBeKind && detailWord.MatchString(first):
 		link.Kind = first
@@ -137,6 +144,71 @@ func (w *words) kindDetails(link *routing.Link) {
 	case "bond":
 		if w.accept("mode") {
 			link.BondMode = strings.ToLower(w.value())
+		}
+	case "macvlan", "macvtap", "ipvlan", "ipvtap":
+		if w.accept("mode") {
+			link.Mode = strings.ToLower(w.value())
+		}
+	case "bridge":
+		w.until("vlan_filtering")
+		link.VLANFiltering = w.accept("vlan_filtering") && w.accept("1")
+	default:
+		if routing.TunnelKinds[link.Kind].Protocol != 0 {
+			link.Tunnel = w.tunnel(link.Kind)
+		}
+	}
+}
+
+func (w *words) tunnel(kind string) routing.Tunnel {
+	t := routing.Tunnel{Known: true}
+	for w.more() {
+		switch w.keyword() {
+		case "id", "key", "okey":
+			if key, err := netip.ParseAddr(w.peek()); err == nil && key.Is4() {
+				t.ID = binary.BigEndian.Uint32(key.AsSlice())
+			} else {
+				t.ID = w.number(32)
+			}
+		case "local":
+			if !w.accept("any") {
+				t.Local = w.addr()
+			}
+		case "remote", "group":
+			if !w.accept("any") {
+				t.Remote = w.addr()
+			}
+		case "dstport":
+			t.Port = uint16(w.number(16))
+		case "external":
+			t.External = true
+		}
+	}
+	if t.Port == 0 {
+		t.Port = map[string]uint16{"vxlan": 8472, "geneve": 6081}[kind]
+	}
+	return t
+}
+
+// FormatLinkSettings writes those of a link's settings that steer packets and are not as usual.
+func FormatLinkSettings(link routing.Link) string {
+	const usualMTU = 1500
+	port, tunnel := link.BridgePort, link.Tunnel
+	return join(when(link.MTU != 0 && link.MTU != usualMTU && link.Kind != "loopback", "mtu "+decimal(link.MTU)), attribute("master", link.Master),
+		attribute("state", port.State), when(port.Isolated, "isolated on"), when(port.NoFlood, "flood off"), when(link.VLANFiltering, "vlan_filtering 1"),
+		when(tunnel.ID != 0, "id "+decimal(tunnel.ID)), when(tunnel.Remote.IsValid(), "remote "+tunnel.Remote.String()), when(link.XDP, "xdp"))
+}
+
+func (w *words) bridgePort(port *routing.BridgePort) {
+	for w.more() {
+		switch w.keyword() {
+		case "state":
+			port.State = unless("forwarding", w.keyword())
+		case "isolated":
+			port.Isolated = w.accept("on")
+		case "hairpin":
+			port.Hairpin = w.accept("on")
+		case "flood":
+			port.NoFlood = w.accept("off")
 		}
 	}
 }
@@ -182,6 +254,8 @@ func (l *linkReader) settle() {
 		case !local && err == nil:
 			if link.Parent = ""; link.Kind == "" || link.Kind == "veth" {
 				link.PeerIndex = index
+			} else if link.Mode != "" {
+				link.ParentIndex = index
 			}
 		case link.Kind == "veth" || link.Kind == "" && other.Parent == link.Name:
 			link.Kind, link.PeerIndex, link.Parent, link.PeerName = "veth", other.Index, "", link.Parent

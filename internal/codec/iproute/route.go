@@ -33,6 +33,7 @@ type routeSigns struct {
 	family    Family
 	hasPref   bool // ip prints a preference with every IPv6 route, and with no other
 	hasMetric bool
+	expired   bool // the kernel lists it until it collects it, and no longer uses it
 }
 
 // route takes a route as ip prints it or is given it. Its table is zero unless one is named.
@@ -151,7 +152,7 @@ func (w *words) routeWord(r *route) bool {
 	case w.accept("nhid"):
 		r.NexthopID = w.number(32)
 	case w.accept("expires"): // a countdown would make each dump differ from the last
-		w.value()
+		r.expired = strings.HasPrefix(w.value(), "-")
 	default:
 		return w.routeExtra(r)
 	}

@@ -1,6 +1,9 @@
 package facts
 
-import "github.com/med/med/internal/state/model"
+import (
+	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/state/model"
+)
 
 // An Entry is a port where packets enter the network, or a router's OwnPackets.
 type Entry = model.End
@@ -12,7 +15,7 @@ func (f *Facts) AppendEntries(entries []Entry, node *model.Node) []Entry {
 	}
 	if router := node.Router; router != nil {
 		for i, name := range router.PortNames {
-			if takesPackets(node, name, f.Of(node).Layered) {
+			if takesPackets(f.Network, node, name, f.Of(node).Layered) {
 				entries = append(entries, Entry{Node: node, Port: uint32(i + 1)})
 			}
 		}
@@ -61,6 +64,11 @@ func (f *Facts) HostsAt(at model.End) []*model.Host { return f.HostIndex.At[at] 
 
 // TunnelsWithin reports whether a node has a tunnel that can end at another node of its network.
 func TunnelsWithin(net *model.Network, node *model.Node) bool {
+	if node.Router != nil {
+		return LinksWhere(node, func(link *routing.Link) bool {
+			return link.Tunnel.Known && OwnerOf(net, node, link.Tunnel.Remote) != nil
+		}) != nil
+	}
 	for _, port := range node.Ports {
 		if !IsTunnel(port) {
 			continue
@@ -75,7 +83,7 @@ func TunnelsWithin(net *model.Network, node *model.Node) bool {
 // ResolvesMACs reports whether the neighbour entries of a router's interface can steer packets.
 func ResolvesMACs(node *model.Node, name string) bool {
 	link := node.Router.Links[name]
-	return Switched(node, node.Router.PortNumbers[name]) || link != nil && (link.Kind == "bridge" || link.Kind == "bond" || link.Kind == "vlan")
+	return Switched(node, node.Router.PortNumbers[name]) || link != nil && IsTunnelLink(link) || link != nil && (link.Kind == "bridge" || link.Kind == "bond" || link.Kind == "vlan")
 }
 
 // WatchesPorts reports whether a switch may choose its outputs by which ports are live.

@@ -22,6 +22,8 @@ type Facts struct {
 	MarksRead bool
 	Size      int // how many flows and routes there have been
 	complete  bool
+	// Filters says that some router has had a firewall with rules.
+	Filters bool
 }
 
 type Node struct {
@@ -43,6 +45,10 @@ type Node struct {
 	resubmits bool
 	// Layered says that a router has interfaces that lie on others.
 	Layered bool
+	// MixedMTUs says that a router's links have had different MTUs, of which mtu is one.
+	MixedMTUs    bool
+	mtu          int
+	firewallSize int
 }
 
 // A program stands for the rules of a table that have the same actions.
@@ -107,6 +113,7 @@ func (f *Facts) Of(node *model.Node) *Node {
 	if node.Router != nil {
 		f.rewrites(n, flow.EthSrc, flow.EthDst, flow.IPTTL, flow.VLANTCI, flow.InnerTCI)
 		f.learn(n, node.Router.Policy)
+		f.learnFirewall(n, node.Router.Firewall)
 		for _, table := range node.Router.Tables {
 			f.Size += table.Len()
 		}
@@ -171,7 +178,9 @@ func (f *Facts) learn(n *Node, object any) {
 	case *model.Wire:
 		n.name(o.Port)
 	case *routing.Link:
-		n.Layered = n.Layered || o.Master != "" || o.Kind == "vlan" || o.Kind == "vrf"
+		n.learnLink(o)
+	case *model.Firewall:
+		f.learnFirewall(n, o)
 	case *model.Policy:
 		f.MarksRead = f.MarksRead || slices.ContainsFunc(o.Rules, func(rule routing.Rule) bool { return rule.MarkMask != 0 })
 	}

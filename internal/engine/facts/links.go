@@ -1,6 +1,7 @@
 package facts
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/med/med/internal/packet/routing"
@@ -41,6 +42,11 @@ func bridges(end model.End) bool {
 		return true
 	}
 	link := router.Links[end.Node.PortID(end.Port)]
+	for _, upper := range router.Links {
+		if link != nil && upper.Mode != "" && upper.Parent == link.Name {
+			return true // a macvlan takes frames by their address
+		}
+	}
 	for range MaxLayers {
 		if link == nil {
 			return false
@@ -59,9 +65,49 @@ func Switched(node *model.Node, port uint32) bool {
 	return wire != nil && (slices.ContainsFunc(wire.Peers, bridges) || bridges(model.End{Node: node, Port: port}))
 }
 
+// IsTunnelLink reports whether a link's packets leave within others.
+func IsTunnelLink(link *routing.Link) bool {
+	_, is := routing.TunnelKinds[link.Kind]
+	return is
+}
+
+// Enslaved reports whether a link is a port of a bridge, which takes all that it receives.
+func Enslaved(node *model.Node, link *routing.Link) bool {
+	master := node.Router.Links[link.Master]
+	return link.Master == "ovs-system" || master != nil && master.Kind == "bridge"
+}
+
+// OwnerOf returns a router besides one that has an address, or nil.
+func OwnerOf(net *model.Network, besides *model.Node, addr netip.Addr) *model.Node {
+	for _, node := range net.Nodes {
+		if node != besides && node.Router != nil && !node.Status.Absent &&
+			slices.ContainsFunc(node.Router.Addresses, func(a *routing.Address) bool { return a.Prefix.Addr() == addr }) {
+			return node
+		}
+	}
+	return nil
+}
+
+func (n *Node) learnLink(link *routing.Link) {
+	n.Layered = n.Layered || link.Master != "" || link.Kind == "vlan" || link.Kind == "vrf" || link.Mode != "" || link.XDP || IsTunnelLink(link)
+	if link.MTU != 0 && link.Kind != "loopback" {
+		n.MixedMTUs, n.mtu = n.MixedMTUs || n.mtu != 0 && n.mtu != link.MTU, link.MTU
+	}
+}
+
+func (f *Facts) learnFirewall(n *Node, firewall *model.Firewall) {
+	if size := firewall.Size(); size > n.firewallSize {
+		f.Size, n.firewallSize = f.Size+size-n.firewallSize, size
+	}
+	if firewall != nil {
+		f.Filters = f.Filters || len(firewall.Sections) > 0
+		f.rewrites(n, firewall.Written...)
+	}
+}
+
 // takesPackets reports whether packets can enter the network at a router's interface: it is live,
 // lies on no other, and neither it nor one above it is linked to a node.
-func takesPackets(node *model.Node, name string, layered bool) bool {
+func takesPackets(net *model.Network, node *model.Node, name string, layered bool) bool {
 	link := node.Router.Links[name]
 	switch {
 	case name == "lo" || !LinkLive(node, name) || Wired(node, name):
@@ -72,7 +118,9 @@ func takesPackets(node *model.Node, name string, layered bool) bool {
 		return false
 	case !layered:
 		return true
+	case link.Tunnel.Remote.IsValid() && OwnerOf(net, node, link.Tunnel.Remote) != nil:
+		return false
 	}
-	lower := link.Kind == "vlan" && node.Router.Links[link.Parent] != nil || MembersOf(node, name) != nil
+	lower := (link.Kind == "vlan" || link.Mode != "") && node.Router.Links[link.Parent] != nil || MembersOf(node, name) != nil
 	return !lower && (link.Master == "" || !Wired(node, link.Master))
 }

@@ -1,225 +1,314 @@
-// Package linux does with packets what the Linux kernel does.
+// Package linux does with packets what the Linux kernel does. A Router is the IP layer. Beneath it,
+// devices pass frames up and down through bridges, bonds and tunnels, and beside it netfilter runs
+// the chains of each hook.
 package linux
 
 import (
-	"cmp"
-	"slices"
+	"fmt"
 
-	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/state/model"
 )
 
 // A Router runs packets through a Linux node.
-type Router struct{ *step.Run }
+type Router struct {
+	*step.Run
+	// Outer says that the packets are those that a tunnel sends.
+	Outer   bool
+	filter  netfilter
+	devices devices
+}
 
-// vrfRule is the rule that the kernel adds with its first VRF.
-var vrfRule = routing.Rule{Priority: 1000, L3mdev: true}
+// NewRouter returns a Router that takes its steps in a Run, and follows the packets that a node sends
+// on behalf of others with trace.
+func NewRouter(run *step.Run, trace Tracer) *Router {
+	r := &Router{Run: run}
+	r.filter, r.devices = netfilter{Run: run, ip: r}, devices{Run: run, ip: r, filter: &r.filter, trace: trace}
+	return r
+}
+
+// Remember gives the Router a place for what it works out, which must last no longer than the sets.
+func (r *Router) Remember(memory *Memory) { r.filter.Memory = memory }
 
 // maxVRFs bounds how often a packet may be routed from one VRF into another.
 const maxVRFs = 8
 
-// A lookup is what a router knows of a packet besides its header.
-type lookup struct {
-	in   string        // the interface, or "lo" for the router's own packets
-	vrf  *routing.Link // nil outside a VRF
-	ipv6 bool
-	vrfs int // how many it has been routed into
-}
-
 // Route runs t through a router.
 func (r *Router) Route(t *step.Thread) {
-	r.Assume(r.At.Node, step.NoFirewall, "")
-	t.By = facts.ByIP
-	if r.At.Port == facts.OwnPackets {
-		r.routeIP(t, lookup{in: "lo"})
-		return
+	node := r.At.Node
+	if node.Router.Firewall == nil {
+		r.Assume(node, step.NoFirewall, "")
 	}
-	r.ReadInPort = r.ReadInPort || r.Of(r.At.Node).Layered || facts.Switched(r.At.Node, r.At.Port)
-	r.receive(t, r.At.Node.PortID(r.At.Port), facts.Switched(r.At.Node, r.At.Port))
+	if node.Router.Sysctls() == nil {
+		r.Assume(node, step.NoSysctls, "")
+	}
+	if _, given := t.Packet.Constant(flow.PktMark.Span()); !given && r.filter.hasChains() {
+		r.SetField(t, flow.PktMark, flow.Value{}) // the marks that count are those that its rules set
+	}
+	t.By, r.filter.excused = facts.ByIP, r.filter.excused[:0]
+	switch name := node.PortID(r.At.Port); {
+	case r.At.Port == facts.OwnPackets:
+		r.eachFamily(t, transit{}, func(t *step.Thread, way transit) { r.route(t, lookup{in: "lo", ipv6: way.ipv6, way: &way}) })
+	case name == "lo":
+		r.ReadInPort = true
+		r.feedBack(t)
+	default:
+		addressed := facts.Switched(node, r.At.Port)
+		r.ReadInPort = r.ReadInPort || r.Of(node).Layered || addressed || node.Router.Stack != nil && r.settingsDiffer()
+		r.devices.receive(t, name, transit{}, addressed, 0)
+	}
+	r.filter.finishExcused()
+}
+
+// settingsDiffer reports whether the node's sysctls or diversions may treat two links differently.
+func (r *Router) settingsDiffer() bool {
+	settings := r.At.Node.Router.Settings()
+	return settings.ByLink || len(settings.Diversions) > 0
 }
 
 // discard ends the packets of t that are in set, and returns the others.
-func (r *Router) discard(t *step.Thread, set bdd.Set, what string) *step.Thread {
-	discarded, rest := r.Split(t, set)
-	if discarded != nil {
-		r.Finish(discarded, step.End{Why: step.NotForwarded, Name: what})
+func discard(r *step.Run, t *step.Thread, set bdd.Set, what string) *step.Thread {
+	return finish(r, t, set, step.End{Why: step.NotForwarded, Name: what})
+}
+
+// finish ends the packets of t that are in set, and returns the others. t may be nil.
+func finish(r *step.Run, t *step.Thread, set bdd.Set, end step.End) *step.Thread {
+	ended, rest := r.Split(t, set)
+	if ended != nil {
+		r.Finish(ended, end)
 	}
 	return rest
 }
 
-func (r *Router) routeIP(t *step.Thread, l lookup) {
-	if r.At.Port != facts.OwnPackets {
-		if t = r.discard(t, t.Packet.MeetingAny(r.Sets, symbolic.Martians), "a loopback or unspecified destination"); t == nil {
-			return
-		}
-	}
+// splitFamilies calls do for the packets of IPv4 and of IPv6, and returns the others.
+func (r *Router) splitFamilies(t *step.Thread, way transit, do func(*step.Thread, transit)) *step.Thread {
 	for _, family := range [...]flow.Field{flow.IPDst, flow.IPv6Dst} {
 		var packets *step.Thread
 		if packets, t = r.Split(t, r.Holding(t, family)); packets != nil {
-			l.ipv6 = family == flow.IPv6Dst
-			r.applyPolicy(packets, l, r.policy(l))
+			way.ipv6 = family == flow.IPv6Dst
+			do(packets, way)
 		}
 		if t == nil {
-			return
+			break
 		}
 	}
-	r.Finish(t, step.End{Why: step.NotForwarded, Name: "it is not an IP packet"})
+	return t
 }
 
-func (r *Router) policy(l lookup) []routing.Rule {
-	rules := r.At.Node.Router.Policy.Rules
-	if l.vrf == nil || slices.ContainsFunc(rules, func(rule routing.Rule) bool { return rule.L3mdev && rule.IPv6 == l.ipv6 }) {
-		return rules
+func (r *Router) eachFamily(t *step.Thread, way transit, do func(*step.Thread, transit)) {
+	if f := r.At.Node.Router.Firewall; f != nil && len(f.Lacks) > 0 {
+		r.Finish(t, step.End{Why: step.NotModelled, Name: fmt.Sprintf("the rules of %s, which are there and were not listed", f.Lacks[0])})
+		return
 	}
-	added := vrfRule
-	added.IPv6 = l.ipv6
-	rules = append(slices.Clone(rules), added)
-	slices.SortStableFunc(rules, func(a, b routing.Rule) int { return cmp.Compare(a.Priority, b.Priority) })
-	return rules
+	discard(r.Run, r.splitFamilies(t, way, do), bdd.Full, "it is not an IP packet")
 }
 
-// applyPolicy tries rules in order until each of t's packets has a route.
-func (r *Router) applyPolicy(t *step.Thread, l lookup, rules []routing.Rule) {
-	for i := range rules {
-		rule := &rules[i]
-		if rule.IPv6 != l.ipv6 || rule.Action == routing.RuleNop {
-			continue
-		}
-		var selected *step.Thread
-		if selected, t = r.Split(t, r.selectedBy(t, l, rule)); selected == nil {
-			continue
-		}
-		if undecided := r.applyRule(selected, l, rule, rules[i+1:]); undecided != nil && t != nil {
-			t.Set = r.Sets.Or(t.Set, undecided.Set)
-		} else if undecided != nil {
-			t = undecided
-		}
-		if t == nil {
-			return
-		}
+// input takes the packets that a device has passed up.
+func (r *Router) input(t *step.Thread, way transit) {
+	r.eachFamily(t, way, func(t *step.Thread, way transit) {
+		r.filter.hook(t, way, firewall.Prerouting, r.routeInput)
+	})
+}
+
+func (r *Router) routeInput(t *step.Thread, way transit) {
+	l := lookup{in: way.in, vrf: vrfOf(r.At.Node, way.in), ipv6: way.ipv6, way: &way}
+	martians := symbolic.Martians
+	if !way.ipv6 && r.At.Node.Router.Sysctls().Greatest(false, way.in, "route_localnet") != 0 {
+		martians = martians[:1]
 	}
-	r.Finish(t, step.End{Why: step.NoRoute, Excused: t.Packet.Guessed})
+	if t = discard(r.Run, t, t.Packet.MeetingAny(r.Sets, martians), "a loopback or unspecified destination"); t != nil {
+		t = r.checkSource(t, l)
+	}
+	if t != nil {
+		r.route(t, l)
+	}
 }
 
-// applyRule returns the packets that go on to the next rule.
-func (r *Router) applyRule(t *step.Thread, l lookup, rule *routing.Rule, later []routing.Rule) *step.Thread {
-	switch {
-	case rule.Opaque != "":
-		r.Finish(t, step.End{Why: step.NotModelled, Name: "the ip rule selector " + rule.Opaque})
-	case rule.Action == routing.RuleGoto:
-		target := slices.IndexFunc(later, func(other routing.Rule) bool { return other.IPv6 == l.ipv6 && other.Priority == rule.Goto })
-		if target < 0 {
-			return t
+// vrfOf returns the VRF that a link belongs to, or nil.
+func vrfOf(node *model.Node, name string) *routing.Link {
+	if link := node.Router.Links[name]; link != nil {
+		if master := node.Router.Links[link.Master]; master != nil && master.Kind == "vrf" {
+			return master
 		}
-		r.applyPolicy(t, l, later[target:])
-	case rule.Action != routing.RuleLookup:
-		r.Finish(t, step.End{Why: step.DropRoute, Name: "the rule " + iproute.FormatRule(*rule)})
-	case rule.L3mdev:
-		return r.routeBy(t, l, rule, l.vrf.Table)
-	default:
-		return r.routeBy(t, l, rule, rule.Table)
 	}
 	return nil
 }
 
-// selectedBy returns the packets that a rule selects. With an opaque selector, those that it may.
-func (r *Router) selectedBy(t *step.Thread, l lookup, rule *routing.Rule) bdd.Set {
-	if rule.L3mdev && l.vrf == nil {
-		return bdd.Empty
+func (r *Router) route(t *step.Thread, l lookup) {
+	if !l.ipv6 && l.found == nil && r.hasDefaultRules(1) {
+		t = finish(r.Run, t, r.devices.ownedBy(t, routing.Hop{}, r.At.Node), step.End{
+			Why:  step.NotModelled,
+			Name: `packets for the router itself, as no ip rule says "lookup local": it takes them only if no rule was ever added, which a dump cannot tell`,
+		})
 	}
-	var m flow.Match
-	if rule.From.Bits() > 0 {
-		symbolic.Narrow(&m, rule.From, false)
+	if t != nil {
+		r.applyPolicy(t, l, r.policy(l))
 	}
-	if rule.To.Bits() > 0 {
-		symbolic.Narrow(&m, rule.To, true)
-	}
-	if rule.TOS != 0 {
-		// IPv4 compares only the three bits of the old type of service.
-		m.Set(flow.IPTOS, flow.Uint(uint64(rule.TOS)), flow.Uint(map[bool]uint64{false: 0x1c, true: 0xfc}[l.ipv6]))
-	}
-	if rule.Proto != 0 {
-		m.SetExact(flow.IPProto, flow.Uint(uint64(rule.Proto)))
-	}
-	m.Set(flow.PktMark, flow.Uint(uint64(rule.Mark)), flow.Uint(uint64(rule.MarkMask)))
-	set := t.Packet.Meeting(r.Sets, m.Terms)
-	set = r.Sets.And(set, r.portWithin(t, flow.TCPSrc, rule.SrcPorts))
-	set = r.Sets.And(set, r.portWithin(t, flow.TCPDst, rule.DstPorts))
-	if rule.In != "" {
-		r.ReadInPort = true
-		set = r.Sets.And(set, symbolic.Truth(rule.In == l.in || l.vrf != nil && rule.In == l.vrf.Name))
-	}
-	// Only a socket that is bound to an interface gives a packet an oif before it is routed.
-	set = r.Sets.And(set, symbolic.Truth(rule.Out == ""))
-	switch {
-	case rule.Not && rule.Opaque != "":
-		return bdd.Full
-	case rule.Not:
-		return r.Sets.Not(set)
-	}
-	return set
-}
-
-// portWithin returns the packets whose transport port lies in a range, or all for a zero range.
-func (r *Router) portWithin(t *step.Thread, f flow.Field, ports [2]uint16) bdd.Set {
-	if ports == [2]uint16{} {
-		return bdd.Full
-	}
-	set := bdd.Empty
-	for first, last := uint64(ports[0]), uint64(ports[1]); first <= last; {
-		size := uint64(1)
-		for first%(2*size) == 0 && first+2*size-1 <= last {
-			size *= 2
-		}
-		set = r.Sets.Or(set, t.Packet.Meeting(r.Sets, symbolic.Matching(f, first, ^(size-1)).Terms))
-		first += size
-	}
-	return r.Sets.And(set, r.WithPorts(t))
 }
 
 // follow does what a route says.
 func (r *Router) follow(t *step.Thread, l lookup, effect routed) {
+	own := r.At.Port == facts.OwnPackets
 	switch {
+	case l.found != nil:
+		l.found(t, effect)
+	case (effect.kind == routing.Local || effect.kind == routing.Anycast) && own:
+		r.send(t, l, effect, routing.Hop{Link: "lo"})
 	case effect.kind == routing.Local || effect.kind == routing.Anycast:
-		r.Finish(t, step.End{Why: step.OwnAddress})
-		return
+		r.deliver(t, *l.way)
 	case refuses(effect.kind):
 		r.Finish(t, step.End{Why: step.DropRoute, Name: "a route of type " + string(effect.kind)})
-		return
 	case effect.kind != routing.Unicast:
 		r.Finish(t, step.End{Why: step.NotForwarded, Name: "a " + string(effect.kind) + " destination"})
-		return
+	default:
+		if t = discard(r.Run, t, t.Packet.MeetingAny(r.Sets, symbolic.LinkScoped), "a multicast or link-local destination"); t == nil {
+			return
+		}
+		if !own && !r.At.Node.Router.Sysctls().Forwards(l.ipv6, l.way.in) {
+			r.Finish(t, step.End{Why: step.NotForwarding, Name: r.forwardingSetting(l)})
+		} else if !own && l.vrfs == 0 && !r.Lower(t, flow.IPTTL) {
+			r.Finish(t, step.End{Why: step.Expired})
+		} else {
+			r.chooseHop(t, l, effect)
+		}
 	}
-	if t = r.discard(t, t.Packet.MeetingAny(r.Sets, symbolic.LinkScoped), "a multicast or link-local destination"); t == nil {
-		return
+}
+
+// forwardingSetting names the sysctl that keeps packets from being forwarded.
+func (r *Router) forwardingSetting(l lookup) string {
+	all := routing.SysctlName(l.ipv6, "all", "forwarding")
+	if value, known := r.At.Node.Router.Sysctls()[all]; known && value == 0 {
+		return all
 	}
-	if r.At.Port != facts.OwnPackets && l.vrfs == 0 && !r.Lower(t, flow.IPTTL) {
-		r.Finish(t, step.End{Why: step.Expired})
-		return
-	}
+	return routing.SysctlName(l.ipv6, l.way.in, "forwarding")
+}
+
+func (r *Router) chooseHop(t *step.Thread, l lookup, effect routed) {
 	hops := effect.hops
 	if len(hops) > 1 {
 		r.Assume(r.At.Node, step.HashUnknown, "")
 	}
 	r.Choose(t, len(hops), func(i int) string { return describeHop(hops[i]) }, func(t *step.Thread, i int) {
-		switch link := r.At.Node.Router.Links[hops[i].Link]; {
-		case hops[i].Encap != "":
-			r.Finish(t, step.End{Why: step.NotModelled, Name: "the next hop with " + hops[i].Encap})
+		switch hop, link := hops[i], r.At.Node.Router.Links[hops[i].Link]; {
+		case hop.Encap != "":
+			r.Finish(t, step.End{Why: step.NotModelled, Name: "the next hop with " + hop.Encap})
 		case link != nil && link.Kind == "vrf" && l.vrfs >= maxVRFs:
 			r.Finish(t, step.End{Why: step.NoRoute})
 		case link != nil && link.Kind == "vrf" && (l.vrf == nil || l.vrf.Name != link.Name):
-			inner := lookup{in: link.Name, vrf: link, ipv6: l.ipv6, vrfs: l.vrfs + 1}
+			inner := l
+			inner.in, inner.vrf, inner.vrfs = link.Name, link, l.vrfs+1
 			r.applyPolicy(t, inner, r.policy(inner))
+		case r.At.Port == facts.OwnPackets:
+			r.send(t, l, effect, hop)
 		default:
-			t.ToGateway = hops[i].Via.IsValid() || t.ByDefault
-			r.emit(t, hops[i], hops[i].Link)
+			way := *l.way
+			way.out = hop.Link
+			r.filter.hook(t, way, firewall.Forward, func(t *step.Thread, way transit) { r.output(t, way, hop) })
 		}
 	})
+}
+
+// send takes the router's own packets through the hook Output, which may have them routed again.
+func (r *Router) send(t *step.Thread, l lookup, effect routed, hop routing.Hop) {
+	way := *l.way
+	if way.out = hop.Link; l.rerouted {
+		r.output(t, way, hop)
+		return
+	}
+	r.selectSource(t, l.ipv6, effect, hop, func(t *step.Thread) {
+		r.filter.hook(t, way, firewall.Output, func(t *step.Thread, way transit) {
+			if way.reroute == nil {
+				r.output(t, way, hop)
+				return
+			}
+			key := r.Fork(t, t.Set)
+			key.Packet = way.reroute
+			again := lookup{in: "lo", ipv6: l.ipv6, way: &way, rerouted: true}
+			asked := again
+			asked.found = func(found *step.Thread, effect routed) {
+				u := r.Fork(t, found.Set)
+				if u.Trail, u.ByDefault = found.Trail, found.ByDefault; effect.route == nil {
+					r.Finish(u, step.End{Why: step.NoRoute})
+				} else {
+					r.follow(u, again, effect)
+				}
+			}
+			r.route(key, asked)
+		})
+	})
+}
+
+// output takes routed packets through the hook Postrouting, and hands them to their device.
+func (r *Router) output(t *step.Thread, way transit, hop routing.Hop) {
+	if t = r.divert(t, routing.IPsec); t != nil && r.At.Port == facts.OwnPackets {
+		t = r.divert(t, routing.IPVS)
+	}
+	if t == nil {
+		return
+	}
+	way.via = hop.Via
+	r.filter.hook(t, way, firewall.Postrouting, func(t *step.Thread, way transit) {
+		link := r.At.Node.Router.Links[hop.Link]
+		switch {
+		case hop.Link == "lo" && r.At.Port == facts.OwnPackets:
+			way.in, way.out = "lo", ""
+			r.filter.hook(t, way, firewall.Prerouting, r.deliver)
+		case hop.Link == "lo" && !way.ipv6:
+			r.feedBack(t)
+		case hop.Link == "lo":
+			r.Finish(t, step.End{Why: step.DropRoute, Name: "a route by lo, which IPv6 takes for unreachable"})
+		case link != nil && link.Kind == "vrf":
+			r.Finish(t, step.End{Why: step.OwnAddress})
+		default:
+			r.filter.confirm(t, way)
+			t.ToGateway = hop.Via.IsValid() || t.ByDefault
+			r.devices.emit(t, way, hop, hop.Link)
+		}
+	})
+}
+
+// feedBack sends forwarded packets through lo. They come in again with the route that they left by.
+func (r *Router) feedBack(t *step.Thread) {
+	lo := r.At.Node.Router.PortNumbers["lo"]
+	r.Cross(t, lo, model.End{Node: r.At.Node, Port: lo})
+}
+
+// deliver takes packets for the router itself through the hook Input.
+func (r *Router) deliver(t *step.Thread, way transit) {
+	r.filter.hook(t, way, firewall.Input, func(t *step.Thread, way transit) {
+		if t = r.divert(t, routing.IPVS); t != nil {
+			r.filter.confirm(t, way)
+			r.Finish(t, step.End{Why: step.OwnAddress})
+		}
+	})
+}
+
+// divert ends the packets that IPsec or IPVS takes, and returns the others.
+func (r *Router) divert(t *step.Thread, by string) *step.Thread {
+	for _, d := range r.At.Node.Router.Settings().Diversions {
+		if d.By != by || t == nil {
+			continue
+		}
+		var m flow.Match
+		if d.Src.IsValid() {
+			symbolic.Narrow(&m, d.Src, false)
+		}
+		if d.Dst.IsValid() {
+			symbolic.Narrow(&m, d.Dst, true)
+		}
+		set := r.Sets.And(t.Packet.Meeting(r.Sets, m.Terms), r.portWithin(t, flow.TCPDst, [2]uint16{d.Port, d.Port}))
+		if !d.Dst.IsValid() {
+			set = r.Sets.Minus(set, t.Packet.Having(r.Sets, flow.PktMark.Span(), flow.Value{}))
+		}
+		t = finish(r.Run, t, set, step.End{Why: step.NotModelled, Name: model.DescribeDiversion(d)})
+	}
+	return t
 }
 
 func describeHop(hop routing.Hop) string {

@@ -60,6 +60,13 @@ const (
 	NotDumped
 	NotSeen
 	TooComplex
+	Filtered
+	NotForwarding
+	WrongMAC
+	Enslaved
+	TooBig
+	Underlay
+	NoFarEnd
 )
 
 // In a reason, {port} and {number} stand for End.Number, and {name} for End.Name.
@@ -96,6 +103,13 @@ var endings = [...]struct {
 	NotDumped:        {Unknown, "{name}"},
 	NotSeen:          {Unknown, "the node is not in the source at this time"},
 	TooComplex:       {Unknown, "over MED's limit of {name}"},
+	Filtered:         {Dropped, "dropped by {name}"},
+	NotForwarding:    {Blackhole, "the node does not forward: {name} is 0"},
+	WrongMAC:         {Blackhole, "a permanent neighbour entry on {port} says that {name}, which is not its MAC address"},
+	Enslaved:         {Blackhole, "routed by {port}, a port of {name}: answers to its ARP requests go to the bridge"},
+	TooBig:           {Blackhole, "too large to leave by {port}: {name}"},
+	Underlay:         {Blackhole, "the underlay loses the packets of tunnel {port}: {name}"},
+	NoFarEnd:         {Blackhole, "tunnel {port} has no far end for the frame's MAC address"},
 }
 
 // An End is how and why a path ends at a node. The zero End is a path that goes on.
@@ -122,6 +136,9 @@ func (e End) Lost() bool { return !e.Excused && (e.Outcome() == Blackhole || e.W
 // Reason says in words why the path ends at node.
 func (e End) Reason(node *model.Node) string {
 	reason := endings[e.Why].reason
+	if e.Why == TunnelEdge && e.Name == "" {
+		reason = "left by tunnel {port}, whose far ends were not dumped"
+	}
 	reason = strings.Replace(reason, "{port}", node.PortID(e.Number), 1)
 	reason = strings.Replace(reason, "{number}", strconv.FormatUint(uint64(e.Number), 10), 1)
 	return strings.Replace(reason, "{name}", e.Name, 1)
@@ -145,6 +162,10 @@ const (
 	NeighbourUnknown
 	NextHopIsPeer
 	HashUnknown
+	NoSysctls
+	FirewallState
+	NoBridgeVLANs
+	NoTunnelEnds
 )
 
 // An Assumption is something assumed at a node.
@@ -164,10 +185,14 @@ func (a Assumed) String() string {
 		MeterPasses:      "meters are taken to pass every packet",
 		RuleInDoubt:      "a rule may be gone, which cannot be known, so both cases are followed",
 		TunnelLeaves:     "packets are followed no further than a tunnel to a machine that is not in the source",
-		NoFirewall:       "routers' firewall, NAT and reverse-path filters are not modelled",
+		NoFirewall:       "firewalls were not in the source, and are taken to pass everything; add the output of iptables-save or nft list ruleset",
 		BridgeFloods:     "a Linux bridge is taken to have learnt nothing",
 		NeighbourUnknown: "a next hop's MAC address is unknown and is taken to be 00:00:00:00:00:00",
 		NextHopIsPeer:    "a gateway that no dump shows an owner of is taken to be the link's peer",
 		HashUnknown:      "the hash that picks among paths is not known, so each is a possible choice",
+		NoSysctls:        "sysctls were not in the source, so a router is taken to forward, with no rp_filter; add the output of sysctl -a",
+		FirewallState:    "a firewall rule goes by state that no dump holds, so both of its answers are followed",
+		NoBridgeVLANs:    "a bridge filters VLANs that were not in the source, and is taken to pass all; add the output of bridge vlan",
+		NoTunnelEnds:     "packets are followed no further than a tunnel whose far ends were not in the source; add the output of bridge fdb",
 	}[a]
 }

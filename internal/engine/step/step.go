@@ -79,6 +79,7 @@ const (
 type Use struct {
 	Rule   *model.Rule
 	Route  *model.Route
+	Filter *model.FirewallRule
 	Remark string
 	// Rival is a rule of the same priority that could have been used in Rule's place.
 	Rival *model.Rule

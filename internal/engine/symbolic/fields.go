@@ -12,6 +12,9 @@ var (
 	Martians   = prefixMatches("0.0.0.0/32", "127.0.0.0/8", "::/127")
 )
 
+// ZeroSource is a spare bit, which says of a typed packet that its source was given as zero and not left out.
+var ZeroSource = flow.Span{Start: 64*5 + 63, Bits: 1}
+
 func AddressField(addr netip.Addr, dst bool) flow.Field {
 	switch {
 	case addr.Is4() && dst:

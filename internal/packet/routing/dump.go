@@ -3,9 +3,12 @@ package routing
 import (
 	"cmp"
 	"hash/crc32"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
+
+	"github.com/med/med/internal/packet/firewall"
 )
 
 // NamedTable makes up a number for a table that is known only by its name. A name has the same
@@ -21,6 +24,18 @@ func (d *Dump) Merge(other Dump) {
 	d.Addresses = union(d.Addresses, other.Addresses, func(a Address) Address { return a })
 	d.Neighbours = union(d.Neighbours, other.Neighbours, func(n Neighbour) Neighbour { return Neighbour{Link: n.Link, Addr: n.Addr} })
 	d.Nexthops = union(d.Nexthops, other.Nexthops, func(n Nexthop) uint32 { return n.ID })
+	d.Forwarding = union(d.Forwarding, other.Forwarding, func(f Forwarding) Forwarding { return f })
+	d.VLANs = union(d.VLANs, other.VLANs, func(v PortVLAN) PortVLAN { return v })
+	d.Diversions = union(d.Diversions, other.Diversions, func(v Diversion) Diversion { return v })
+	if d.Sysctls == nil {
+		d.Sysctls = other.Sysctls
+	} else {
+		maps.Copy(d.Sysctls, other.Sysctls)
+	}
+	if other.Firewall != nil {
+		d.Firewall = cmp.Or(d.Firewall, &firewall.Dump{})
+		d.Firewall.Merge(other.Firewall)
+	}
 	d.Rules = union(d.Rules, other.Rules, func(r Rule) Rule { return r })
 	d.mergeRoutes(other.Routes)
 }
@@ -133,6 +148,9 @@ func (d *Dump) findVRFs() {
 			continue
 		}
 		name := r.Hops[0].Link
+		if name == "lo" { // old kernels print every IPv6 local route so
+			continue
+		}
 		vrf := d.vrfOf(name, r)
 		if link := d.ensureLink(vrf); link.Kind == "" {
 			link.Kind, link.Table = "vrf", r.Table
@@ -177,7 +195,7 @@ func (d *Dump) numberTables() {
 	}
 	for i := range d.Routes { // a VRF's table may go by another name than the VRF
 		r := &d.Routes[i]
-		if r.TableName != "" && r.Type == Local && r.Protocol == "kernel" && len(r.Hops) == 1 {
+		if r.TableName != "" && r.Type == Local && r.Protocol == "kernel" && len(r.Hops) == 1 && r.Hops[0].Link != "lo" {
 			numbers[r.TableName] = numbers[d.vrfOf(r.Hops[0].Link, r)]
 		}
 	}

@@ -38,7 +38,11 @@ func (d *Dump) Resolve(u Update) ([]Update, error) {
 		u, err = Update{Op: u.Op, Neighbour: &n}, cmp.Or(d.requireLink(n.Link), err)
 	case u.Link != nil:
 		link := *cmp.Or(d.Link(u.Link.Name), u.Link)
-		link.Down = u.Link.Down
+		if u.Link.MTU != 0 {
+			link.MTU = u.Link.MTU
+		} else {
+			link.Down = u.Link.Down
+		}
 		u, err = Update{Op: Replace, Link: &link}, d.requireLink(link.Name)
 	}
 	if err != nil {

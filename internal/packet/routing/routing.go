@@ -2,7 +2,11 @@
 // rules and nexthop objects. The JSON form of these types is part of the trace format.
 package routing
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/med/med/internal/packet/firewall"
+)
 
 // The kernel's own tables.
 const (
@@ -32,6 +36,13 @@ type Link struct {
 
 	PeerName      string `json:"peer_name,omitempty"`      // a veth's other end, if it is in this namespace
 	PeerNamespace string `json:"peer_namespace,omitempty"` // where the other end is, if ip gave a name
+
+	Mode          string     `json:"mode,omitempty"`         // of a macvlan or ipvlan
+	ParentIndex   int        `json:"parent_index,omitempty"` // the link beneath one of those, if that is in another namespace
+	VLANFiltering bool       `json:"vlan_filtering,omitempty"`
+	BridgePort    BridgePort `json:"bridge_port,omitzero"`
+	Tunnel        Tunnel     `json:"tunnel,omitzero"`
+	XDP           bool       `json:"xdp,omitempty"` // a program sees its packets first
 }
 
 // An Address is one of the router's own.
@@ -162,6 +173,13 @@ type Dump struct {
 	Nexthops   []Nexthop   `json:"nexthops,omitzero"`
 	Routes     []Route     `json:"routes,omitzero"`
 	Rules      []Rule      `json:"rules,omitzero"`
+
+	Firewall   *firewall.Dump `json:"firewall,omitempty"`
+	Sysctls    Sysctls        `json:"sysctls,omitzero"`
+	Forwarding []Forwarding   `json:"fdb,omitzero"`
+	VLANs      []PortVLAN     `json:"vlans,omitzero"`
+	Diversions []Diversion    `json:"diversions,omitzero"`
+
 	// SomeLinks says that the links were not listed: Links holds only those that other dumps
 	// describe, such as a VRF and its members, and any other may exist too.
 	SomeLinks bool `json:"some_links,omitempty"`
@@ -182,7 +200,7 @@ const (
 const (
 	Add    Op = "add"    // refused if there is one with its key
 	Change Op = "change" // refused unless there is one with its key
-	Set    Op = "set"    // of a link: only Down counts
+	Set    Op = "set"    // of a link: only Down counts, or else the MTU if that is given
 )
 
 // An Update changes one object of a router. Exactly one of the pointers is set.
@@ -194,6 +212,11 @@ type Update struct {
 	Nexthop   *Nexthop   `json:"nexthop,omitempty"`
 	Route     *Route     `json:"route,omitempty"`
 	Rule      *Rule      `json:"rule,omitempty"`
+
+	Firewall   *firewall.Change `json:"firewall,omitempty"`
+	Sysctl     *Sysctl          `json:"sysctl,omitempty"`
+	Forwarding *Forwarding      `json:"fdb,omitempty"`
+
 	// Typed says that the update is a command to ip, not a report from the kernel. It may leave out
 	// what the kernel works out, and may be refused. [Dump.Resolve] turns it into exact updates.
 	Typed bool `json:"typed,omitempty"`

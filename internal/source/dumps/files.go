@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/netfilter"
 	"github.com/med/med/internal/codec/textfile"
+	"github.com/med/med/internal/packet/firewall"
 )
 
 // A kind is what a file lists.
@@ -22,7 +24,7 @@ const (
 	tlvs
 	bridges  // ovs-vsctl show
 	records  // ovs-vsctl list
-	ipOutput // the file's object says which
+	ipOutput // of a router; the file's object or tool says which
 )
 
 // A dumpFile is a file that is known to hold a dump.
@@ -34,6 +36,9 @@ type dumpFile struct {
 	kind   kind
 	object iproute.Kind
 	family iproute.Family
+	// tool is set for a firewall's dump, and table if the file's name gives that.
+	tool  firewall.Tool
+	table string
 	// text is set if the file was read to learn its kind. It may be a pipe, which is read only once.
 	text *textfile.File
 }
@@ -51,17 +56,33 @@ var extensions = map[string]dumpFile{
 	"tlv": {kind: tlvs}, "vsctl": {kind: bridges}, "ovsdb": {kind: records},
 	"route": ip(iproute.Routes), "rule": ip(iproute.Rules), "addr": ip(iproute.Addresses),
 	"neigh": ip(iproute.Neighbours), "nexthop": ip(iproute.Nexthops), "link": ip(iproute.Links),
+	"sysctl": ip(iproute.Sysctls), "fdb": ip(iproute.Forwarding), "vlan": ip(iproute.VLANs), "qdisc": ip(iproute.Qdiscs),
+	"xfrm": ip(iproute.Policies), "ipv": ip(iproute.Services),
+	"iptable": rules(firewall.IPTables), "ip6table": rules(firewall.IP6Tables), "nft": rules(firewall.NFT), "ipset": rules(firewall.IPSet),
+	"iptables-legacy": rules(firewall.IPTablesLegacy), "ip6tables-legacy": rules(firewall.IP6TablesLegacy),
 }
+
+func rules(tool firewall.Tool) dumpFile { return dumpFile{kind: ipOutput, tool: tool} }
 
 func ip(object iproute.Kind) dumpFile { return dumpFile{kind: ipOutput, object: object} }
 
 var (
-	ownName = regexp.MustCompile(`(?i)^(.+)\.(flow|group|meter|port|tlv|vsctl|ovsdb|route|rule|addr|neigh|nexthop|link)s?(6?)(\.txt|\.json)?(\.gz)?$`)
+	ownName = regexp.MustCompile(`(?i)^(.+)\.(flow|group|meter|port|tlv|vsctl|ovsdb|route|rule|addr|neigh|nexthop|link|sysctl|fdb|vlan|qdisc|xfrm|ipv|ip6?table|ip6?tables-legacy|nft|ipset)s?(6?)(\.txt|\.json)?(\.gz)?$`)
 	// sos names a file after its command, with underscores for spaces.
 	sosOfctl = regexp.MustCompile(`ovs-ofctl_(?:-[^_]+_(?:OpenFlow\d+_)?)*(?:dump-(flow|group|meter|port|tlv)(?:s|s-desc|-map)|show)_(.+?)(?:\.gz)?$`)
 	sosVsctl = regexp.MustCompile(`(?i)ovs-vsctl_(?:-t_\d+_)?(?:(show)|list_(?:open_vswitch|port|interface))(?:\.gz)?$`)
 	sosIP    = regexp.MustCompile(`^(?:ip_netns_exec_(.+)_)?ip((?:_-[a-z46]+)*)_(route|rule|addr|link|neigh|nexthop)(?:ess)?(?:_show|_list)?(?:_table_all|_nud_noarp)?(?:\.gz)?$`)
+	// The groups of sosStack after the namespace are a key of extensions, and a table.
+	sosStack = []*regexp.Regexp{
+		regexp.MustCompile(sosNamespace + `(ip6?table)s(?:-save|_-vnxL|_-t_([a-z]+)_-nvL)(?:\.gz)?$`),
+		regexp.MustCompile(sosNamespace + `(nft|ipset|sysctl)_(?:-a|(?:-a_)?list(?:_ruleset)?|save)()(?:\.gz)?$`),
+		regexp.MustCompile(sosNamespace + `(?:bridge|tc)(?:_-[a-z]+)*_(fdb|vlan|qdisc)_show()(?:\.gz)?$`),
+		regexp.MustCompile(sosNamespace + `ip_(xfrm)_policy()(?:\.gz)?$`),
+		regexp.MustCompile(sosNamespace + `(ipv)sadm_-Ln()(?:\.gz)?$`),
+	}
 )
+
+const sosNamespace = `^(?:ip_netns_exec_(.+)_)?`
 
 // byName recognises a file by its name: NODE.flows and the like, or as sos names it.
 func byName(path string) dumpFile {
@@ -85,6 +106,12 @@ func byName(path string) dumpFile {
 		d = extensions[m[3]]
 		if d.node = m[1]; strings.Contains(m[2], "-6") {
 			d.family = iproute.IPv6
+		}
+	}
+	for i := 0; i < len(sosStack) && d.kind == unknown; i++ {
+		if m := sosStack[i].FindStringSubmatch(name); m != nil {
+			d = extensions[m[2]]
+			d.node, d.table = m[1], m[3]
 		}
 	}
 	d.path = path
@@ -116,6 +143,14 @@ func byContent(path string) (dumpFile, error) {
 		if d.node = strings.TrimSuffix(name, filepath.Ext(name)); d.node == "" {
 			d.node = name
 		}
+	}
+	if tool := netfilter.Detect(text); tool != "" {
+		if d.kind = ipOutput; d.tool == "" || tool != firewall.IPTables {
+			d.tool = tool
+		}
+		return d, nil
+	} else if d.tool != "" || d.object >= iproute.Sysctls {
+		return d, nil
 	}
 	const enough = 200 // lines in which a dump of Open vSwitch shows what it is
 	start := textfile.File{Lines: text.Lines[:min(len(text.Lines), enough)]}.Unpaste()

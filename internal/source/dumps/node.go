@@ -4,7 +4,9 @@ import (
 	"errors"
 
 	"github.com/med/med/internal/codec/iproute"
+	"github.com/med/med/internal/codec/netfilter"
 	"github.com/med/med/internal/codec/ofctl"
+	"github.com/med/med/internal/codec/textfile"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
@@ -57,8 +59,9 @@ func (n *node) loadRouter() error {
 		if err != nil {
 			return err
 		}
-		dump, warnings, err := iproute.Read(text, d.object, d.family)
-		if _, failed := errors.AsType[*iproute.CommandError](err); failed && n.canLack(d) {
+		dump, warnings, err := d.readRouter(text)
+		_, ipFailed := errors.AsType[*iproute.CommandError](err)
+		if _, failed := errors.AsType[*netfilter.CommandError](err); (failed || ipFailed) && n.canLack(d) {
 			n.warnf("%v", err)
 		} else if err != nil {
 			return err
@@ -70,9 +73,20 @@ func (n *node) loadRouter() error {
 	return nil
 }
 
+func (d dumpFile) readRouter(text textfile.File) (dump routing.Dump, warnings []string, err error) {
+	if d.tool == "" {
+		return iproute.Read(text, d.object, d.family)
+	}
+	dump.Firewall, warnings, err = netfilter.Read(text, d.tool)
+	for i := 0; err == nil && d.table != "" && i < len(dump.Firewall.Sections); i++ {
+		dump.Firewall.Sections[i].Table = d.table
+	}
+	return dump, warnings, err
+}
+
 // canLack says whether the node is of use although the command of this file failed.
 func (n *node) canLack(d dumpFile) bool {
-	essential := d.kind == flows || d.object == iproute.Routes || d.object == iproute.Rules
+	essential := d.kind == flows || d.object == iproute.Routes || d.object == iproute.Rules || d.tool != ""
 	return n.folder.tolerant || !essential && len(n.files) > 1
 }
 

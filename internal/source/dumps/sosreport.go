@@ -11,10 +11,10 @@ import (
 	"github.com/med/med/internal/codec/textfile"
 )
 
-// readSosreport finds the dumps among the outputs of sos's networking and Open vSwitch plugins.
+// readSosreport finds the dumps among the outputs of sos's plugins for networking, firewalls and Open vSwitch.
 func (f *folder) readSosreport(root string) error {
 	f.tolerant = true
-	for _, plugin := range []string{"networking", "openvswitch"} {
+	for _, plugin := range []string{"networking", "openvswitch", "firewall_tables", "kernel", "ipvs"} {
 		err := filepath.WalkDir(filepath.Join(root, sosCommands, plugin), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err

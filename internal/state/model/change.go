@@ -93,6 +93,10 @@ func (n *Node) hold(object any, in bool) {
 		n.Switch.Config = o
 	case *Policy:
 		n.Router.Policy = o
+	case *Firewall:
+		holdOne(&n.Router.Firewall, o, in)
+	case *Stack:
+		holdOne(&n.Router.Stack, o, in)
 	case *Route:
 		n.Router.holdRoute(o, in)
 	case *routing.Link:
@@ -105,6 +109,12 @@ func (n *Node) hold(object any, in bool) {
 		holdAt(n.Router.Nexthops, o.ID, o, in)
 	default:
 		panic(fmt.Sprintf("model: a node holds no %T", object))
+	}
+}
+
+func holdOne[T any](place **T, object *T, in bool) {
+	if *place = nil; in {
+		*place = object
 	}
 }
 

@@ -57,7 +57,8 @@ func (e *routerEdit) putLink(link routing.Link) {
 	}
 	hasIPv4 := e.hasIPv4(link.Name) || !e.node.Status.AddressesListed
 	e.changeHops(link.Name, func(r *Route, h *routing.Hop) {
-		if old.Down && (hasIPv4 || r.Dst.Addr().Is6()) {
+		ipv6 := r.Dst.Addr().Is6()
+		if (old.Down || old.NoCarrier && e.IgnoresLinkDown(ipv6, link.Name)) && (hasIPv4 || ipv6) {
 			h.Dead = false
 		}
 		h.LinkDown = link.NoCarrier || h.Dead
@@ -208,6 +209,10 @@ func (r *Router) listsLocalRoutes(ipv6 bool) bool {
 	}
 	return false
 }
+
+// DumpedAllTables reports whether the router's routes come from a dump of every table, which the
+// kernel's own local routes are the sign of.
+func (r *Router) DumpedAllTables() bool { return r.listsLocalRoutes(false) || r.listsLocalRoutes(true) }
 
 func (e *routerEdit) deleteAddress(like routing.Address) {
 	a := e.address(like)

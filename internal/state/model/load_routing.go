@@ -14,6 +14,8 @@ import (
 func (n *Node) LoadRouting(d *routing.Dump, origin Origin) []Change {
 	e := routerEdit{edit: edit{node: n, origin: origin}, Router: n.Router}
 	e.loadLinks(d)
+	e.loadFirewall(d.Firewall)
+	e.loadStack(d)
 	switch {
 	case d.Addresses != nil:
 		e.loadAddresses(d.Addresses)
@@ -193,6 +195,9 @@ func (n *Node) dumpRouting(implied bool) *routing.Dump {
 	d := &routing.Dump{
 		Machine: n.Machine, SomeLinks: !n.Status.PortsListed, Rules: slices.Clone(r.Policy.Rules),
 		Links: []routing.Link{}, Neighbours: []routing.Neighbour{}, Nexthops: []routing.Nexthop{}, Routes: []routing.Route{},
+	}
+	if d.Firewall = r.Firewall.Dump(); r.Stack != nil {
+		d.Sysctls, d.Forwarding, d.VLANs, d.Diversions = r.Stack.Sysctls, r.Stack.Forwarding, r.Stack.VLANs, r.Stack.Diversions
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Links)) {
 		d.Links = append(d.Links, *r.Links[name])

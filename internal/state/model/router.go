@@ -22,6 +22,9 @@ type Router struct {
 	// Tables holds the local and connected routes of Addresses too, where no dump gave them.
 	Tables map[uint32]*classifier.Index[*Route]
 	Policy *Policy // never nil
+	// Firewall and Stack are nil if nothing of them was dumped.
+	Firewall *Firewall
+	Stack    *Stack
 }
 
 // A NeighbourKey is an address on a link.

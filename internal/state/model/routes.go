@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/med/med/internal/codec/netfilter"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 )
@@ -25,7 +27,14 @@ func (n *Node) ApplyRouting(update routing.Update, origin Origin) ([]Change, err
 		return nil, fmt.Errorf("%s is a switch, and takes no ip command", n.Name)
 	}
 	updates := []routing.Update{update}
-	if update.Typed {
+	switch {
+	case update.Firewall != nil && update.Typed:
+		edits, err := netfilter.Resolve(n.Router.Firewall.Text(), update.Firewall.Command)
+		if err != nil {
+			return nil, err
+		}
+		updates[0].Firewall = &firewall.Change{Edits: edits}
+	case update.Typed && update.Sysctl == nil:
 		var err error
 		if updates, err = n.dumpRouting(true).Resolve(update); err != nil {
 			return nil, err
@@ -74,6 +83,12 @@ func (e *routerEdit) apply(u routing.Update) {
 		} else if old == nil || *old != *u.Neighbour {
 			swap(&e.edit, old, new(*u.Neighbour))
 		}
+	case u.Firewall != nil:
+		e.editFirewall(u.Firewall.Edits, nil)
+	case u.Sysctl != nil:
+		e.setSysctls(e.Sysctls().With(*u.Sysctl))
+	case u.Forwarding != nil:
+		e.putForwarding(*u.Forwarding, deleted)
 	case u.Rule != nil:
 		rules := slices.Clone(e.Policy.Rules)
 		if i := slices.Index(rules, *u.Rule); i >= 0 && deleted {

@@ -38,6 +38,8 @@ type savedNode struct {
 	Nexthops   []*routing.Nexthop
 	Routes     []*Route
 	Policy     *Policy
+	Firewall   *savedFirewall
+	Stack      *savedStack
 }
 
 // A savedRule holds its time as a number, which is far quicker to read than a time.Time.
@@ -123,6 +125,7 @@ func (w *Network) Size() int {
 	size := 0
 	for _, n := range w.Nodes {
 		if n.Router != nil {
+			size += n.Router.Firewall.Size()
 			for _, t := range n.Router.Tables {
 				size += t.Len()
 			}
@@ -155,6 +158,7 @@ func (w *Network) Save() *Saved {
 		}
 		if r := n.Router; r != nil {
 			node.PortNames, node.Addresses, node.Policy = r.PortNames, r.Addresses, r.Policy
+			node.Firewall, node.Stack = r.Firewall.save(), r.Stack.save()
 			node.Links, node.Nexthops = slices.Collect(maps.Values(r.Links)), slices.Collect(maps.Values(r.Nexthops))
 			node.Neighbours, node.Routes = slices.Collect(maps.Values(r.Neighbours)), slices.Collect(r.All())
 		} else {
@@ -232,6 +236,7 @@ func (n *Node) restoreRouter(saved *savedNode) {
 		n.Router.PortNumber(name)
 	}
 	n.Router.Policy = cmp.Or(saved.Policy, &Policy{})
+	n.Router.Firewall, n.Router.Stack = saved.Firewall.restore(), saved.Stack.restore()
 	holdAll(n, saved.Links)
 	holdAll(n, saved.Addresses)
 	holdAll(n, saved.Neighbours)

@@ -96,6 +96,9 @@ func relevance(change model.Change, end step.End, hop engine.Hop, uses []step.Us
 		return used + 1
 	}
 	if i := slices.IndexFunc(uses, func(use step.Use) bool {
+		if now, ok := change.New.(*model.Firewall); ok && use.Filter != nil {
+			return now.Find(use.Filter.ID) == use.Filter.Section
+		}
 		return use.Rule != nil && change.New == any(use.Rule) || use.Route != nil && change.New == any(use.Route)
 	}); i >= 0 {
 		if change.Old != nil {
@@ -160,6 +163,12 @@ func OriginOf(object any) model.Origin {
 		return o.Origin
 	case *model.Port:
 		return o.Origin
+	case *model.FirewallRule:
+		return o.Origin()
+	case *model.Firewall:
+		return o.Origin
+	case *model.Stack:
+		return o.Origin
 	}
 	return model.Origin{}
 }
@@ -167,6 +176,8 @@ func OriginOf(object any) model.Origin {
 func describeChange(change model.Change) string {
 	port, _ := change.Old.(*model.Port)
 	switch rule, _ := change.New.(*model.Rule); {
+	case change.Differences() != nil:
+		return model.Summarise(change.Differences())
 	case change.New == nil && port != nil:
 		return fmt.Sprintf("port %s was deleted", change.Node.PortID(port.Number))
 	case change.New == nil && change.Old == nil:
@@ -200,7 +211,7 @@ func DescribeObject(node *model.Node, object any) string {
 	case *model.Port:
 		return fmt.Sprintf("port %s is %s", node.PortID(o.Number), upOrDown(o.Dead))
 	case *routing.Link:
-		return fmt.Sprintf("link %s is %s", o.Name, upOrDown(o.Down || o.NoCarrier))
+		return strings.TrimSpace(fmt.Sprintf("link %s is %s %s", o.Name, upOrDown(o.Down || o.NoCarrier), iproute.FormatLinkSettings(*o)))
 	case *routing.Address:
 		return fmt.Sprintf("address %s dev %s", o.Prefix, o.Link)
 	case *routing.Neighbour:
@@ -217,6 +228,12 @@ func DescribeObject(node *model.Node, object any) string {
 			rules[i] = iproute.FormatRule(rule)
 		}
 		return "ip rules: " + strings.Join(rules, "; ")
+	case *model.FirewallRule:
+		return o.Describe().Text
+	case *model.Firewall:
+		return fmt.Sprintf("a firewall of %d rules and elements", o.Size())
+	case *model.Stack:
+		return "its sysctls and bridges' settings"
 	case *model.Wire:
 		return fmt.Sprintf("port %s leads to %s", node.PortID(o.Port), verdict.Brief(o.Peers))
 	case *model.Host:

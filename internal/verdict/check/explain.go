@@ -60,6 +60,8 @@ func standingCause(t cause.Trigger, path *engine.Path, guilty []trace.Use) (verd
 	for _, u := range guilty {
 		if u.Rule != nil {
 			consider(u.Node, u.Rule)
+		} else if u.Filter != nil {
+			consider(u.Node, u.Filter)
 		} else {
 			consider(u.Node, u.Route)
 		}

@@ -126,6 +126,9 @@ func (d *differ) compareNodes() (rules []RuleChange, scopes []flow.Match) {
 			}
 			rules = append(rules, described)
 		}
+		for _, difference := range model.CompareRouters(old, node) {
+			rules, narrow = append(rules, RuleChange{Node: node.Name, Before: difference.Before, After: difference.After}), false
+		}
 		narrow = narrow && old.Status.MissToController == node.Status.MissToController
 	}
 	if len(rules) == 0 && narrow {

@@ -45,7 +45,7 @@ func AppendTouches(touches []Touch, changes []model.Change) (_ []Touch, ok bool)
 		case *routing.Nexthop:
 			touches = appendRoutesOver(touches, node, o.ID)
 		case *routing.Neighbour:
-			if facts.ResolvesMACs(node, o.Link) {
+			if old, _ := change.Old.(*routing.Neighbour); o.Permanent || old != nil && old.Permanent || facts.ResolvesMACs(node, o.Link) {
 				return touches, false
 			}
 		case *model.Port:

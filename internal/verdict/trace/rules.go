@@ -28,7 +28,7 @@ func NodeRules(uses []Use) []verdict.NodeRule {
 // LastUse returns the last rule that a packet met in a hop, if any.
 func LastUse(hop engine.Hop) []Use {
 	for _, u := range slices.Backward(hop.Uses()) {
-		if u.Rule != nil || u.Route != nil {
+		if u.Rule != nil || u.Route != nil || u.Filter != nil {
 			return []Use{{hop.Node, u}}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
@@ -101,8 +102,13 @@ func ParseProbe(net *model.Network, name string, text network.Packet) (Probe, er
 	if state := p.Header.Get(flow.CTState); !state.IsZero() && p.Header.Get(flow.CTNextState).IsZero() {
 		return Probe{}, errors.New("a packet comes in untracked: give the connection tracker's answer as ct_next or --ct-state, not as ct_state")
 	}
+	for _, src := range [...]flow.Field{flow.IPSrc, flow.IPv6Src} {
+		if value, mask := packet.Given.Get(src); value.IsZero() && !mask.IsZero() {
+			p.Header.Write(symbolic.ZeroSource, symbolic.AllBits, symbolic.AllBits)
+		}
+	}
 	switch {
-	case node.Router != nil && (packet.InPort == "" || packet.InPort == flow.PortID(facts.OwnPackets)):
+	case node.Router != nil && (packet.InPort == "" || packet.InPort == "lo" || packet.InPort == flow.PortID(facts.OwnPackets)):
 		p.At.Port = facts.OwnPackets
 	case packet.InPort == "":
 		p.At.Port = flow.PortAny
@@ -194,6 +200,8 @@ func RuleOf(use step.Use) (network.Rule, bool) {
 	switch {
 	case use.Rule != nil:
 		return use.Rule.Describe(), true
+	case use.Filter != nil:
+		return use.Filter.Describe(), true
 	case use.Route != nil:
 		return use.Route.Describe(), true
 	}
