@@ -101,6 +101,10 @@ func (r *ports) tunnelTo(t *step.Thread, port *model.Port, remote netip.Addr) {
 		r.stopAtTunnel(t, port, remote.String())
 		return
 	}
+	if !slices.ContainsFunc(far, func(node *model.Node) bool { return !slices.Contains(node.Switch.Config.Unheld, remote) }) {
+		r.Finish(t, step.End{Why: step.UnheldRemote, Number: port.Number, Name: remote.String() + ", which " + far[0].Machine}).Out = port.Number
+		return
+	}
 	width := facts.KeyBits[port.Interface.Type]
 	r.Write(t, flow.TunID.Span(), symbolic.BitString{}, symbolic.AllBits.Shl(width))
 	for _, receiver := range r.receivers(far, port, remote) {
@@ -130,7 +134,8 @@ type receiver struct {
 // receivers returns the ports that may take what port sends, in Open vSwitch's order: those with a
 // fixed key first, and then those with a fixed remote address.
 func (r *ports) receivers(far []*model.Node, port *model.Port, remote netip.Addr) (found []receiver) {
-	sources := r.At.Node.Switch.Config.Addresses
+	config := r.At.Node.Switch.Config
+	sources := slices.DeleteFunc(slices.Clone(config.Addresses), func(a netip.Addr) bool { return slices.Contains(config.Unheld, a) })
 	if local, err := netip.ParseAddr(port.Interface.Options["local_ip"]); err == nil {
 		sources = []netip.Addr{local}
 	}

@@ -50,6 +50,7 @@ const (
 	NoRoute
 	NoNeighbour
 	NoTunnel
+	UnheldRemote
 	NoRemote
 	Expired
 	Exhausted
@@ -92,6 +93,7 @@ var endings = [...]struct {
 	MissingGroup:     {Blackhole, "group {number} does not exist"},
 	NoRoute:          {Blackhole, "no route"},
 	NoNeighbour:      {Blackhole, "no neighbour on {port} has the next hop {name}"},
+	UnheldRemote:     {Blackhole, "tunnel port {port} leads to {name} announces and does not have"},
 	NoTunnel:         {Blackhole, "no tunnel port at {name} takes what port {port} sends"},
 	NoRemote:         {Blackhole, "tunnel port {port} was given no other machine in tun_dst"},
 	Expired:          {Blackhole, "the TTL expired"},

@@ -19,9 +19,11 @@ type Switch struct {
 
 // SwitchConfig is the state of a switch that seldom changes.
 type SwitchConfig struct {
-	Miss       [256]flow.Miss
-	TLVs       []flow.TLVMapping
-	Addresses  []netip.Addr // of its machine, where tunnels to it end
+	Miss      [256]flow.Miss
+	TLVs      []flow.TLVMapping
+	Addresses []netip.Addr // of its machine, where tunnels to it end
+	// Unheld are those of Addresses that the machine only announces, and does not have.
+	Unheld     []netip.Addr
 	TableNames map[uint8]string
 	PortNames  map[uint32]string // names that rules use for ports that were never listed
 	// GroupsUnknown says that flows were dumped without groups, so a group not held may exist.

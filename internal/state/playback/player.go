@@ -149,9 +149,11 @@ func (p *Player) play(next decodedEvent, yield func() bool) (going bool, err err
 	p.Event, p.at = e.ID, Moment{e.Time.UTC(), e.ID}
 	p.step.Moment, p.step.Event, p.step.Origin = p.at, *e, originOf(e)
 	p.decoded = next.message
+	changes := len(p.step.Changes)
 	if err := p.apply(kind, n, e); err != nil {
 		return false, err
 	}
+	p.checkEncapsulation(n, changes)
 	if e.ID >= p.nextTurn || p.replug && p.wiring != nil {
 		p.rewire()
 	}
