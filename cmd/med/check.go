@@ -54,6 +54,7 @@ type checkFlags struct {
 	followFlags
 	confirm bool
 	html    string
+	fail    string
 }
 
 func newCheckCommand() *cobra.Command {
@@ -73,6 +74,7 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
   med check net.med --since 15:20:08 --only loop
   med check sosreport-host1/ --policy policy.yaml --json
   med check dumps/ --apply change.txt
+  med check net.med --fail links
   med check net.med --html postmortem.html
   med check net.med --follow --longer-than 1s --metrics 9108`,
 		Args: wantArgs(1, 1),
@@ -83,6 +85,7 @@ Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something
 	f.registerFollow(cmd)
 	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, and mark its finding confirmed or not")
 	cmd.Flags().StringVar(&f.html, "html", "", "also write a report with pictures to this `FILE`, for a browser")
+	f.registerFail(cmd)
 	cmd.MarkFlagsMutuallyExclusive("follow", "confirm")
 	cmd.MarkFlagsMutuallyExclusive("follow", "apply")
 	cmd.MarkFlagsMutuallyExclusive("follow", "html")
@@ -110,6 +113,8 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 	p := newPrinter(cmd).about(args[0], f.sourceFlags)
 	if f.follow {
 		return f.followRecording(cmd, source, options, p)
+	} else if f.fail != "" {
+		return f.checkFailures(cmd, source, p)
 	}
 
 	w, err := f.witnesses(cmd, source, &options)

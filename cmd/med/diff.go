@@ -123,6 +123,7 @@ func (f *diffFlags) print(p *printer, d diff.Difference) error {
 	}
 	p.blank()
 	p.fateChanges(d.Packets)
+	p.lostSpares(d.LostSpares)
 	for _, unknown := range d.Unknown {
 		p.line(0, yellow, "unknown: %s", unknown)
 	}

@@ -68,6 +68,8 @@ type Finding struct {
 	EndedBy *Ending `json:"ended_by"`
 	// Share is, for a loss, the part of the packets that is lost: from 0 to 1.
 	Share float64 `json:"share,omitempty"`
+	// If names the link or node whose failure would bring the finding about. It is empty for what has happened.
+	If string `json:"if_fails,omitempty"`
 	// Folded counts the further causes, each within a second of the last, that this finding stands for.
 	Folded int `json:"folded,omitempty"`
 	// Race is nil unless the finding is one of [Races] or [Change.Races].

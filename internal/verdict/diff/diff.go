@@ -21,6 +21,7 @@ import (
 	"github.com/med/med/internal/state/ovn"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/failure"
 	"github.com/med/med/internal/verdict/symptom"
 	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
@@ -32,7 +33,9 @@ type Difference struct {
 	Logical []ovn.Change `json:"logical,omitempty"`
 	Rules   []RuleChange `json:"rules"`
 	Packets []FateChange `json:"packets"`
-	Notes   []string     `json:"notes"`
+	// LostSpares holds the connections that still work, by fewer paths.
+	LostSpares []failure.LostSpare `json:"lost_spares,omitempty"`
+	Notes      []string            `json:"notes"`
 	// Unknown names what could not be compared. Unless it is empty, the states may differ in more.
 	Unknown []string `json:"unknown"`
 }
@@ -71,6 +74,11 @@ const maxFateChanges = 1000
 func States(ctx context.Context, before, after *playback.State) (Difference, error) {
 	difference, err := Networks(ctx, before.Network(), after.Network())
 	difference.Logical = ovn.Diff(before.Network().OVN, after.Network().OVN)
+	if err == nil && len(difference.Rules) > 0 {
+		var notes []string
+		difference.LostSpares, notes, err = failure.LostSpares(ctx, before, after)
+		difference.Notes = append(difference.Notes, notes...)
+	}
 	return difference, err
 }
 
