@@ -12,6 +12,7 @@ func kernelCommands() []*cobra.Command {
 		newGuardCommand(),
 		newHaltCommand(),
 		newRecordCommand(),
+		newRehearseCommand(),
 		newReplayCommand(),
 		newSeekCommand(),
 		newSnapshotCommand(),

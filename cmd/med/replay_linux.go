@@ -27,7 +27,8 @@ func newReplayCommand() *cobra.Command {
 		GroupID: groupRebuild,
 		Short:   "Play a span of time with real packets, while a command or a shell runs",
 		Long: `Replay builds the network as "med emulate" does, at --since, and starts COMMAND. It then makes each
-recorded change and fault at its moment, and stays at --until.
+recorded change and fault at its moment, and stays at --until. With --controller it plays the old
+controller's messages too; to test a controller, use "med rehearse".
 
 ` + labHelp + "\n\n" + sourceHelp + "\n" + timeHelp,
 		Example: `  med replay outage.med --since 15:20:25 -- med exec h13 ping -c20 192.0.2.9
@@ -69,6 +70,9 @@ func (f *replayFlags) run(cmd *cobra.Command, args []string) error {
 		since.Time = source.FirstSnapshot(until)
 	} else if since.Time.Before(source.Start) {
 		since.Time = source.Start
+	}
+	if f.options.Controller != "" {
+		warn(cmd, `replay also plays the old controller's recorded messages; "med rehearse" plays only the outside events to yours`)
 	}
 	s, err := f.startSession(cmd, source, since)
 	if err != nil {

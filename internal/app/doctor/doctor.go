@@ -26,6 +26,10 @@ const (
 	useSamples = "record --netns, --sample"
 	useLab     = "emulate, replay, --live, --confirm"
 	useFaults  = "frack"
+
+	useController = "rehearse --controller"
+	useFRR        = "rehearse --frr"
+	useOVN        = "rehearse of OVN"
 )
 
 var reading = Check{Name: useReading, OK: true, Detail: "check, trace, races, diff, import, ui and the like"}

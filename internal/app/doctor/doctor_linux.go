@@ -15,7 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/med/med/internal/fault/inject"
+	"github.com/med/med/internal/lab/frr"
 	"github.com/med/med/internal/lab/labctl"
+	"github.com/med/med/internal/lab/ovnlab"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/internal/sys/ovs"
 	"github.com/med/med/network"
@@ -42,12 +44,16 @@ func Examine(ctx context.Context) Report {
 	veth := try("veth", tryVeth, "links can be made", "modprobe veth")
 	tables := try("nftables", tryNftables, "has the netdev family", "modprobe nf_tables")
 	netem := try("netem", tryNetem, "delays and drops in the kernel", "none is needed; to have it, modprobe sch_netem")
+	_, noFRR := frr.Find("zebra")
+	routing := outcome("FRR", noFRR, "is installed", "apt install frr")
+	cloud := outcome("OVN", ovnlab.Installed(), "ovn-northd and ovn-controller are installed", "apt install ovn-central ovn-host")
 
 	return Report{
-		Checks: []Check{root, userNamespaces(), namespaces, veth, kernel, tables, netem, programs, running},
+		Checks: []Check{root, userNamespaces(), namespaces, veth, kernel, tables, netem, programs, running, routing, cloud},
 		Commands: []Check{
 			reading, use(useProxy), use(useOVS, running), use(useSamples, root),
 			use(useLab, namespaces, veth, programs), use(useFaults, root, kernel, tables),
+			use(useController, namespaces, veth, programs), use(useFRR, namespaces, veth, routing), use(useOVN, namespaces, programs, cloud),
 		},
 	}
 }

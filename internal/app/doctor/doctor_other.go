@@ -12,7 +12,7 @@ import (
 func Examine(context.Context) Report {
 	linux := outcome("Linux", errors.New("this is "+runtime.GOOS), "", "record and emulate on Linux; its traces can be read here")
 	report := Report{Checks: []Check{linux}, Commands: []Check{reading}}
-	for _, name := range []string{useProxy, useOVS, useSamples, useLab, useFaults} {
+	for _, name := range []string{useProxy, useOVS, useSamples, useLab, useFaults, useController, useFRR, useOVN} {
 		report.Commands = append(report.Commands, use(name, linux))
 	}
 	return report

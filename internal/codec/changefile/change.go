@@ -93,6 +93,8 @@ func (r *reader) read(step *Step) error {
 	case strings.EqualFold(step.Text, "barrier"):
 		step.Barrier = true
 		return nil
+	case nbctlLine.MatchString(step.Text):
+		return errors.New(`only OVN itself can tell what ovn-nbctl does to the flows; use "med rehearse --apply"`)
 	case rest == "":
 		return fmt.Errorf("expected a node and an update, or barrier; found only %q%s", node, textfile.Suggest(node, []string{"barrier"}))
 	case strings.EqualFold(node, "barrier") || strings.EqualFold(rest, "barrier"):

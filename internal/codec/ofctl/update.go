@@ -125,6 +125,14 @@ func (p *parser) requireConsistent(r *flow.Rule) {
 	}
 }
 
+// FormatBundled is FormatUpdate for a line of ovs-ofctl bundle, where a flow's begins with "flow".
+func FormatBundled(update flow.Update) string {
+	if _, isFlow := update.(*flow.FlowMod); isFlow {
+		return "flow " + FormatUpdate(update)
+	}
+	return FormatUpdate(update)
+}
+
 // FormatUpdate prints any update on one line; flow, group and meter updates as ParseUpdate reads them.
 func FormatUpdate(update flow.Update) string {
 	switch u := update.(type) {

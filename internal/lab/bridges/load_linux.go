@@ -247,10 +247,7 @@ func (b *Bridge) sendText(ctx context.Context, updates []any, places []int, reas
 	}
 	var text strings.Builder
 	for _, place := range places {
-		if _, isFlow := updates[place].(*flow.FlowMod); isFlow {
-			text.WriteString("flow ")
-		}
-		text.WriteString(strings.ReplaceAll(ofctl.FormatUpdate(updates[place].(flow.Update)), "\n", " ") + "\n")
+		text.WriteString(strings.ReplaceAll(ofctl.FormatBundled(updates[place].(flow.Update)), "\n", " ") + "\n")
 	}
 	if _, err := b.set.OVS.Ofctl(ctx, text.String(), "-O", "OpenFlow15", "--no-names", "bundle", b.name, "-"); err == nil {
 		for _, place := range places {

@@ -20,8 +20,8 @@ const (
 	openFlowPort     = "6653"
 )
 
-// controllerAddress reads HOST:PORT, where either may be left out, and Open vSwitch's tcp:HOST:PORT.
-func controllerAddress(text string) (string, error) {
+// ControllerAddress reads HOST:PORT, where either may be left out, and Open vSwitch's tcp:HOST:PORT.
+func ControllerAddress(text string) (string, error) {
 	if text == "" {
 		return "", nil
 	}

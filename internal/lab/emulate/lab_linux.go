@@ -82,7 +82,7 @@ func start(ctx context.Context, recording *playback.Recording, options Options, 
 	if !labctl.Privileged() {
 		return nil, errors.New(`a lab needs root; run as root, or under "unshare --user --map-root-user"`)
 	}
-	controller, err := controllerAddress(options.Controller)
+	controller, err := ControllerAddress(options.Controller)
 	if err != nil {
 		return nil, err
 	}

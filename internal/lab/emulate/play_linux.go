@@ -10,6 +10,7 @@ import (
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
+	"github.com/med/med/network"
 )
 
 // A Playing says how to play a recording.
@@ -107,17 +108,23 @@ func (l *Lab) step(ctx context.Context, from, to playback.Moment, samples bool) 
 
 // resend passes over a sample from inside the network, whose packet came in elsewhere.
 func (l *Lab) resend(event *store.Event) {
-	sample, err := playback.Payload[payload.Sample](event)
-	node, missing := l.network.Node(event.Node)
-	if err != nil || missing != nil {
+	if sample, err := playback.Payload[payload.Sample](event); err == nil {
+		l.arrive(network.Endpoint{Node: event.Node, Port: sample.InPort}, sample.Frame, sample.Length)
+	}
+}
+
+// arrive sends the first bytes of a frame into an edge port, padded to the frame's length.
+func (l *Lab) arrive(at network.Endpoint, start []byte, length int) {
+	node, err := l.network.Node(at.Node)
+	if err != nil {
 		return
 	}
-	port, err := l.port(node, sample.InPort)
-	if err != nil || port.Kind != plan.Veth || !port.Edge() || len(sample.Frame) < 14 {
+	port, err := l.port(node, at.Port)
+	if err != nil || port.Kind != plan.Veth || !port.Edge() || len(start) < 14 {
 		return
 	}
-	frame := make([]byte, max(len(sample.Frame), min(sample.Length, 0xffff)))
-	copy(frame, sample.Frame)
+	frame := make([]byte, max(len(start), min(length, 0xffff)))
+	copy(frame, start)
 	if mac := l.plan.Links[port.Near].MAC; node.Router != nil && frame[0]&1 == 0 {
 		copy(frame, mac[:])
 	}

@@ -48,7 +48,7 @@ var (
 	topologyName = regexp.MustCompile(`(?i)^topology\.(ya?ml|json)(\.gz)?$`)
 	databaseName = regexp.MustCompile(`^ovn[ns]b_db\.db(\.gz)?$`) // package ovn reads these
 	// Files that nobody takes for dumps, and that editors and archivers leave behind.
-	unremarkable = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|thumbs\.db$|desktop\.ini$|__macosx$)|~$`)
+	unremarkable = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|thumbs\.db$|desktop\.ini$|__macosx$)|(~|\.conf)$`)
 )
 
 // survey finds the dumps at a path, and reads only what it must to tell what they are.

@@ -199,6 +199,7 @@ func (t *taker) planRouters(host *netns.Namespace, names []string) error {
 		own = inode(host.Path())
 	}
 	t.planRouter(t.Machine, host, own)
+	t.planFRR(t.Machine, "")
 	asked := names != nil
 	if !asked {
 		entries, err := os.ReadDir(netns.NamedDir)
@@ -230,8 +231,10 @@ func (t *taker) planRouters(host *netns.Namespace, names []string) error {
 			t.lackf("namespace %s: %v", name, err)
 		case name == t.Machine || strings.HasPrefix(name, "."):
 			t.planRouter("netns-"+name, ns, id)
+			t.planFRR("netns-"+name, name)
 		default:
 			t.planRouter(name, ns, id)
+			t.planFRR(name, name)
 		}
 	}
 	return nil

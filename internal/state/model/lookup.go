@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/packet/flow"
 )
 
@@ -140,4 +141,22 @@ func (r *Router) PortNumber(name string) uint32 {
 		r.PortNumbers[name] = uint32(len(r.PortNames))
 	}
 	return r.PortNumbers[name]
+}
+
+// Names returns the names that rules may use for the node's ports and tables.
+func (n *Node) Names() *ofctl.Names {
+	names := &ofctl.Names{}
+	if n.Switch == nil {
+		return names
+	}
+	for number, name := range n.Switch.Config.PortNames {
+		names.AddPort(name, number)
+	}
+	for number, port := range n.Ports {
+		names.AddPort(port.Name, number)
+	}
+	for number, name := range n.Switch.Config.TableNames {
+		names.AddTable(name, number)
+	}
+	return names
 }

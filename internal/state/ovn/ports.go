@@ -107,8 +107,11 @@ func (v View) Chassis(machine string, addresses []netip.Addr) Row {
 	return byName
 }
 
+// Encaps returns the kinds and addresses of the tunnels that end at a chassis.
+func (r Row) Encaps() []Row { return r.refs("encaps") }
+
 func (r Row) endsTunnelsAt(addr netip.Addr) bool {
-	return slices.ContainsFunc(r.refs("encaps"), func(encap Row) bool { return encap.Text("ip") == addr.String() })
+	return slices.ContainsFunc(r.Encaps(), func(encap Row) bool { return encap.Text("ip") == addr.String() })
 }
 
 // Datapaths returns the logical switches and routers.
@@ -123,4 +126,11 @@ func (v View) Bindings() iter.Seq2[Row, Row] {
 			}
 		}
 	}
+}
+
+// MakesPort reports whether a switch's port is, by its name, a tunnel or a patch port that
+// ovn-controller adds and removes. OpenFlow cuts a name at 15 bytes.
+func MakesPort(name string) bool {
+	tunnel := strings.HasPrefix(name, "ovn-") && !strings.HasPrefix(name, "ovn-k8s-")
+	return tunnel || strings.HasPrefix(name, "patch-") && (strings.Contains(name, "-to-") || len(name) >= 15)
 }

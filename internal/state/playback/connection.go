@@ -58,6 +58,18 @@ func (m *nodeMemory) attended() bool {
 	return false
 }
 
+// Connections counts a switch's connections to controllers, and those of recorders that watch it.
+func (p *Player) Connections(n *model.Node) (controllers, observers int) {
+	for _, c := range p.Nodes[n.Index].Connections {
+		if c.Info.Observer {
+			observers++
+		} else if !c.Info.Visit {
+			controllers++
+		}
+	}
+	return controllers, observers
+}
+
 // arrive makes a node present. Only a switch that is seen from its handshake is taken to be empty.
 func (p *Player) arrive(n *model.Node, e *store.Event) {
 	unknown := ""

@@ -85,7 +85,7 @@ func (p *Player) notice(_ *model.Node, e *store.Event) error {
 				m.Connections = nil
 			}
 		}
-	case payload.Stopped, payload.Doubt, payload.Cut:
+	case payload.Stopped, payload.Doubt, payload.Cut, payload.Restarted:
 	}
 	return err
 }

@@ -62,6 +62,8 @@ const (
 	Doubt   News = "doubt"   // the times or the order of events near it may be wrong
 	Skipped News = "skipped" // history was dropped here, and the state after it follows
 	Cut     News = "cut"     // the events before it stand for history that was dropped
+
+	Restarted News = "restarted" // a rehearsal restarted the switches of Nodes
 )
 
 // SwitchDump is what a switch holds. A nil list was not dumped; an empty one was, and held nothing.

@@ -2,7 +2,9 @@ package ovs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 )
 
 // An Operation is one step of a database transaction, as RFC 7047 section 5.2 writes it.
@@ -61,17 +63,28 @@ func list[T any](elements []T) []T { return append([]T{}, elements...) }
 
 // Transact runs operations on the database, all or none. It does not wait for ovs-vswitchd.
 func (c *Client) Transact(ctx context.Context, operations ...Operation) ([]Result, error) {
-	params := []any{"Open_vSwitch"}
+	return transact(ctx, &c.database, c.databaseSocket, "Open_vSwitch", operations)
+}
+
+// Transact runs operations on the database that is served at a Unix socket, all or none.
+func Transact(ctx context.Context, socket, database string, operations ...Operation) error {
+	var conn rpcConn
+	_, err := transact(ctx, &conn, func() (string, error) { return socket, nil }, database, operations)
+	return errors.Join(err, conn.close())
+}
+
+func transact(ctx context.Context, conn *rpcConn, socket func() (string, error), database string, operations []Operation) ([]Result, error) {
+	params := []any{database}
 	for _, operation := range operations {
 		params = append(params, operation)
 	}
 	var results []Result
-	if err := c.database.call(ctx, c.databaseSocket, "transact", params, &results); err != nil {
+	if err := conn.call(ctx, socket, "transact", params, &results); err != nil {
 		return nil, err
 	}
 	for _, result := range results {
 		if result.Error != "" {
-			return nil, fmt.Errorf("the Open vSwitch database refused a change: %s: %s", result.Error, result.Details)
+			return nil, fmt.Errorf("the %s database refused a change: %s: %s", strings.ReplaceAll(database, "_", " "), result.Error, result.Details)
 		}
 	}
 	return results, nil

@@ -43,7 +43,7 @@ func parseChange(from *playback.State, file textfile.File) (*Change, error) {
 		if err != nil {
 			return nil, err
 		}
-		return namesAt(node), nil
+		return node.Names(), nil
 	})
 	if err != nil {
 		return nil, err
@@ -53,23 +53,6 @@ func parseChange(from *playback.State, file textfile.File) (*Change, error) {
 		c.warnings = append(c.warnings, file.Name+": it holds no update")
 	}
 	return c, err
-}
-
-func namesAt(node *model.Node) *ofctl.Names {
-	names := &ofctl.Names{}
-	if node.Switch == nil {
-		return names
-	}
-	for number, name := range node.Switch.Config.PortNames {
-		names.AddPort(name, number)
-	}
-	for number, port := range node.Ports {
-		names.AddPort(port.Name, number)
-	}
-	for number, name := range node.Switch.Config.TableNames {
-		names.AddTable(name, number)
-	}
-	return names
 }
 
 // newChange applies steps once, to learn what each does. The file names them in errors.
