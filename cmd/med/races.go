@@ -11,6 +11,7 @@ import (
 	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/app/proof"
+	"github.com/med/med/internal/app/rollout"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/races"
 )
@@ -18,6 +19,7 @@ import (
 type racesFlags struct {
 	verdictFlags
 	plan, states, confirm bool
+	format                string
 	limit                 int
 	budget                time.Duration
 }
@@ -46,7 +48,8 @@ unknown or over the budget.
   med races net.med --since 15:20:08 --policy policy.yaml --confirm
   med races net.med --at @123 --states
   med races dumps/ --apply change.txt
-  med races dumps/ --apply wanted/ --plan > change.txt`,
+  med races dumps/ --apply wanted/ --plan > change.txt
+  med races dumps/ --apply change.txt --plan --format sh > rollout.sh`,
 		Args: wantArgs(1, 1),
 		RunE: f.run,
 	}
@@ -54,6 +57,7 @@ unknown or over the budget.
 	f.registerApply(cmd, "check every order of")
 	f.registerOrdering(cmd)
 	cmd.Flags().BoolVar(&f.plan, "plan", false, "print the change in rounds that are safe in every order")
+	cmd.Flags().StringVar(&f.format, "format", "change", "the plan's `FORMAT`: change, or sh for a script that checks for drift and has a way back")
 	cmd.Flags().BoolVar(&f.states, "states", false, "list the distinct states that are possible --at a time")
 	cmd.Flags().IntVar(&f.limit, "limit", 20, "list at most `N` states; 0 is all")
 	cmd.Flags().BoolVar(&f.confirm, "confirm", false, "send each witness through a lab as a real packet, in its harmful order")
@@ -66,6 +70,10 @@ func (f *racesFlags) validate() error {
 	switch {
 	case f.plan && f.apply == "":
 		return errors.New("--plan needs a change to order; give it with --apply")
+	case f.format != "change" && f.format != "sh":
+		return fmt.Errorf("--format is change or sh, not %q", f.format)
+	case f.format == "sh" && (!f.plan || *f.json):
+		return errors.New("--format sh writes a plan as a script, so it takes --plan, and no --json")
 	case f.states && (f.apply != "" || f.spanGiven()):
 		return errors.New("--states is of one time in a recording, so it takes --at, and none of --apply, --since and --until")
 	case f.budget <= 0:
@@ -129,13 +137,20 @@ func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w proof.Witnesses
 		}
 		return statusOf(plan.Report)
 	case plan.Rounds == nil:
+		if f.format == "sh" { // a shell must not be given the reasons to run
+			p.Reset(cmd.ErrOrStderr())
+		}
 		p.line(0, red, "No plan: %s.", plan.Refusal)
 		for _, m := range plan.Conflict[:min(len(plan.Conflict), maxMessagesShown)] {
 			p.line(1, unpainted, "%s", describeMessage(m))
 		}
 		p.blank()
 	default:
-		fmt.Fprint(p, plain.Lines(plan.String()))
+		text, err := f.formatPlan(w.Change, plan)
+		if err != nil {
+			return err
+		}
+		fmt.Fprint(p, text)
 		if err := p.Flush(); err != nil || len(plan.Findings)+len(plan.Notes) == 0 {
 			return err
 		}
@@ -143,6 +158,17 @@ func (f *racesFlags) printPlan(cmd *cobra.Command, p *printer, w proof.Witnesses
 		p.palette = paletteOf(cmd.ErrOrStderr())
 	}
 	return f.conclude(cmd, p, w, plan.Report, false)
+}
+
+func (f *racesFlags) formatPlan(change *races.Change, plan races.Plan) (string, error) {
+	if f.format != "sh" {
+		return plain.Lines(plan.String()), nil
+	}
+	moves, err := change.Rollout(plan)
+	if err != nil {
+		return "", err
+	}
+	return rollout.Script(moves)
 }
 
 func (f *racesFlags) listStates(cmd *cobra.Command, source *load.Source) error {

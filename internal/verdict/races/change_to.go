@@ -38,10 +38,7 @@ func ChangeTo(from, wanted *playback.State) (*Change, error) {
 			return nil, fmt.Errorf("%s is a switch in one source, and a router in the other", have.Name)
 		}
 		d.have, d.want = have, want
-		d.ports()
-		if have.Router != nil {
-			d.router()
-		} else if err := d.bridge(); err != nil {
+		if err := d.node(); err != nil {
 			return nil, err
 		}
 	}
@@ -73,6 +70,16 @@ const (
 type derivation struct {
 	have, want *model.Node
 	phases     [phases][]changefile.Step
+	// whole says that want leaves nothing out, so that what it lacks is to go.
+	whole bool
+}
+
+func (d *derivation) node() error {
+	if d.ports(); d.have.Router == nil {
+		return d.bridge()
+	}
+	d.router()
+	return nil
 }
 
 func (d *derivation) add(phase int, step changefile.Step) {
@@ -132,7 +139,7 @@ func (d *derivation) bridge() error {
 	if !maps.Equal(have.Config.TableNames, want.Config.TableNames) && len(want.Config.TableNames) > 0 {
 		return fmt.Errorf("the tables of %s have other names than in the source; dump its flows with --no-names", d.have.Name)
 	}
-	if !want.Config.GroupsUnknown {
+	if !want.Config.GroupsUnknown || d.whole {
 		if err := d.groups(numbers); err != nil {
 			return err
 		}
@@ -141,6 +148,8 @@ func (d *derivation) bridge() error {
 		func(a, b *flow.Meter) bool { return reflect.DeepEqual(a, b) }, func(old, wanted *flow.Meter) {
 			if wanted != nil {
 				d.add(preparing, changefile.Step{Switch: &flow.MeterMod{Command: addOrModify(old == nil), Meter: *wanted}})
+			} else if d.whole {
+				d.add(tidying, changefile.Step{Switch: &flow.MeterMod{Command: flow.Delete, Meter: flow.Meter{ID: old.ID}}})
 			}
 		})
 	return d.flows(numbers)
@@ -238,10 +247,10 @@ func (d *derivation) router() {
 				}
 			})
 	}
-	if len(want.Nexthops) > 0 {
+	if len(want.Nexthops) > 0 || d.whole {
 		d.nexthops()
 	}
-	if want.Policy.Origin != (model.Origin{}) { // the kernel's defaults, where no dump says otherwise
+	if want.Policy.Origin != (model.Origin{}) || d.whole { // the kernel's defaults, where no dump says otherwise
 		for _, rule := range want.Policy.Rules {
 			if !slices.Contains(have.Policy.Rules, rule) {
 				d.route(altering, routing.Update{Op: routing.Append, Rule: &rule})
@@ -286,7 +295,7 @@ func (d *derivation) routes() {
 		ranks := map[routing.RouteKey]int{}
 		return slices.DeleteFunc(router.Routes(), func(r *model.Route) bool {
 			in := table{r.Table, r.Dst.Addr().Is6()}
-			if r.Implied || r.Protocol == "kernel" || !wanted && !dumped[in] {
+			if r.Implied || r.Protocol == "kernel" || !wanted && !dumped[in] && !d.whole {
 				return true
 			}
 			dumped[in], places[r] = true, place{r.Key(), ranks[r.Key()]}
