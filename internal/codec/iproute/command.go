@@ -235,6 +235,10 @@ func FormatUpdate(u routing.Update) string {
 		return "sysctl " + FormatSysctl(*u.Sysctl)
 	case u.Forwarding != nil:
 		return join("bridge fdb", verb, FormatForwarding(*u.Forwarding))
+	case u.VLANs != nil:
+		return "bridge vlan: " + formatList(*u.VLANs, FormatVLAN)
+	case u.Diversions != nil:
+		return "not followed: " + formatList(*u.Diversions, FormatDiversion)
 	case u.Link == nil:
 		return ""
 	case u.Typed && u.Link.MTU != 0:

@@ -1,6 +1,7 @@
 package iproute
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -212,4 +213,25 @@ func parseService(word string) (netip.AddrPort, error) {
 		word = word[:at+1] + strconv.FormatUint(port, 10)
 	}
 	return netip.ParseAddrPort(word)
+}
+
+// FormatDiversion names something that the model cannot follow.
+func FormatDiversion(d routing.Diversion) string {
+	switch {
+	case d.By == routing.TC:
+		return "the tc filters of " + d.Link
+	case d.By == routing.IPsec:
+		return fmt.Sprintf("the IPsec policy from %s to %s", d.Src, d.Dst)
+	case d.Dst.IsValid():
+		return fmt.Sprintf("the %s service at %s, port %d", d.By, d.Dst.Addr(), d.Port)
+	}
+	return "an " + d.By + " service for marked packets"
+}
+
+func formatList[T any](list []T, format func(T) string) string {
+	texts := make([]string, len(list))
+	for i, item := range list {
+		texts[i] = format(item)
+	}
+	return cmp.Or(strings.Join(texts, ", "), "none")
 }

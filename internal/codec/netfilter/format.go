@@ -1,10 +1,13 @@
 package netfilter
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/med/med/internal/packet/firewall"
 )
@@ -42,6 +45,53 @@ func Format(tool firewall.Tool, sections []firewall.Section) (lines []string) {
 	}
 	return lines
 }
+
+// FormatReload returns the lines with which a tool replaces what it holds of some sections by others.
+// Each table is replaced in one transaction. Ipsets that are gone stay, as rules may yet name them.
+func FormatReload(tool firewall.Tool, before, after []firewall.Section) (lines []string) {
+	wanted := map[firewall.ID]bool{}
+	for _, s := range after {
+		wanted[s.ID] = true
+	}
+	for _, s := range before {
+		switch {
+		case s.Tool != tool:
+		case tool == firewall.NFT && s.Kind == firewall.KindTable:
+			lines = append(lines, "add table "+s.Table, "delete table "+s.Table)
+		case tool == firewall.IPSet:
+			lines = append(lines, "flush "+s.Name)
+		case tool != firewall.NFT && s.Header != "" && !wanted[s.ID]:
+			after = append(slices.Clip(after), firewall.Section{ID: s.ID, Header: "ACCEPT"})
+		}
+	}
+	return append(lines, Format(tool, after)...)
+}
+
+// unloadable matches what a tool would refuse, or would take as an order to read a file, run a program
+// or change the machine outside the namespace. iptables takes any prefix of --modprobe, and -M among
+// other short options.
+var unloadable = map[firewall.Tool]*regexp.Regexp{
+	firewall.NFT:      regexp.MustCompile(`\b(include|define|redefine)\b|\bxt (match|target)|#|[xX]{2}:[xX]{2}`),
+	firewall.IPSet:    regexp.MustCompile(`(^|\s)-`),
+	firewall.IPTables: regexp.MustCompile(`(^|\s)(-[^-\s]*M|--m(od?)?([=\s]|$)|--modp|--object-pinned|--listed-as|(LED|IDLETIMER)(\s|$))|[xX]{2}:[xX]{2}`),
+}
+
+// Loadable reports whether a rule, an element or a header from a trace may be handed to its tool.
+func Loadable(tool firewall.Tool, text string) bool {
+	if strings.ContainsFunc(text, unicode.IsControl) {
+		return false
+	}
+	if tool == firewall.NFT {
+		var outside strings.Builder
+		for i, part := range strings.Split(text, `"`) {
+			outside.WriteString(either(i%2 == 0, part, " "))
+		}
+		return strings.Count(text, `"`)%2 == 0 && !unloadable[tool].MatchString(outside.String())
+	}
+	return !cmp.Or(unloadable[tool], unloadable[firewall.IPTables]).MatchString(unquote.Replace(text))
+}
+
+var unquote = strings.NewReplacer(`"`, "", `\`, "")
 
 func appendIPSets(lines []string, sets []*firewall.Section) []string {
 	for _, s := range sets { // a list may name a set that comes later
@@ -175,6 +225,9 @@ func Summarise(c *firewall.Change) string {
 		shown = either(len(shown) > 0, shown, lines)
 		shown = shown[:min(most, len(shown))]
 		lines = append(shown, fmt.Sprintf("and %d more", len(lines)-len(shown)))
+	}
+	if c.Transactions > 1 {
+		lines = append(lines, fmt.Sprintf("(%d transactions, too close together to list apart)", c.Transactions))
 	}
 	return strings.Join(lines, "; ")
 }

@@ -93,7 +93,39 @@ func Read(file textfile.File, tool firewall.Tool) (dump *firewall.Dump, warnings
 			warnings = append(warnings, fmt.Sprintf("%s:%d: ignored %.60q: taken for a title", file.Name, line.Number, line.Text))
 		}
 	}
-	switch lines = lines[first:]; {
+	if r.read(lines[first:], tool); r.err != nil {
+		return nil, nil, r.err
+	}
+	if tool == firewall.IPTables && (r.ipv6 || looksLikeIPv6(file.Lines)) {
+		tool = firewall.IP6Tables
+	}
+	blanks, err := r.check(tool)
+	return &firewall.Dump{Tools: []firewall.Tool{tool}, Sections: r.finish(tool), Lacks: lacks(file, tool)}, append(warnings, blanks...), err
+}
+
+// ReadOutput reads what a tool has just printed. The kernel holds those rules, so one that cannot be
+// lowered is no error: it is unknown to the packets that reach it.
+func ReadOutput(file textfile.File, tool firewall.Tool) ([]firewall.Section, error) {
+	r := &reader{file: file}
+	r.read(slices.DeleteFunc(file.Lines, func(line textfile.Line) bool {
+		return strings.HasPrefix(line.Text, "#") || strings.TrimSpace(line.Text) == ""
+	}), tool)
+	return r.finish(tool), r.err
+}
+
+// finish returns the sections. The elements of a hash are listed in an order that changes with its size.
+func (r *reader) finish(tool firewall.Tool) []firewall.Section {
+	for i := range r.sections {
+		s := &r.sections[i]
+		if s.Tool = tool; tool == firewall.IPSet && strings.HasPrefix(s.Header, "hash:") {
+			slices.Sort(s.Lines)
+		}
+	}
+	return r.sections
+}
+
+func (r *reader) read(lines []textfile.Line, tool firewall.Tool) {
+	switch {
 	case len(lines) == 0:
 	case tool == firewall.IPSet:
 		r.readIPSets(lines)
@@ -103,15 +135,7 @@ func Read(file textfile.File, tool firewall.Tool) (dump *firewall.Dump, warnings
 		(&nftReader{reader: r}).read(lines)
 	default:
 		(&iptablesReader{reader: r}).read(lines)
-		if tool == firewall.IPTables && (r.ipv6 || looksLikeIPv6(file.Lines)) {
-			tool = firewall.IP6Tables
-		}
 	}
-	if r.err != nil {
-		return nil, nil, r.err
-	}
-	blanks, err := r.check(tool)
-	return &firewall.Dump{Tools: []firewall.Tool{tool}, Sections: r.sections, Lacks: lacks(file, tool)}, append(warnings, blanks...), err
 }
 
 // looksLikeIPv6 goes by the comment or command above a dump, or else by its first address.
@@ -127,6 +151,9 @@ func looksLikeIPv6(lines []textfile.Line) bool {
 	return false
 }
 
+// NotListed begins a comment that names a tool whose rules are there, and are missing from the dumps.
+const NotListed = "# Not listed: "
+
 // lacks reads the comments by which iptables-save says that it does not show everything.
 func lacks(file textfile.File, tool firewall.Tool) (tools []firewall.Tool) {
 	for _, line := range file.Lines {
@@ -134,6 +161,8 @@ func lacks(file textfile.File, tool firewall.Tool) (tools []firewall.Tool) {
 		case !strings.HasPrefix(line.Text, "#"):
 		case strings.Contains(line.Text, "-legacy tables present"):
 			tools = append(tools, either(tool.IsIPv6(), firewall.IP6TablesLegacy, firewall.IPTablesLegacy))
+		case strings.HasPrefix(line.Text, NotListed):
+			tools = append(tools, firewall.Tool(strings.TrimPrefix(line.Text, NotListed)))
 		case strings.Contains(line.Text, "incompatible"):
 			tools = append(tools, firewall.NFT)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
@@ -34,7 +35,7 @@ func (d *devices) program(name string, ingress bool) string {
 		return "the XDP program of " + name
 	}
 	if tc := (routing.Diversion{By: routing.TC, Link: name}); slices.Contains(router.Settings().Diversions, tc) {
-		return model.DescribeDiversion(tc)
+		return iproute.FormatDiversion(tc)
 	}
 	return ""
 }

@@ -19,7 +19,7 @@ type netfilter struct {
 	*Memory
 	ip *Router
 	// seen gathers what the chain that is being summarised has read.
-	seen dependence
+	seen    dependence
 	excused []outcome
 }
 

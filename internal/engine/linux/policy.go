@@ -2,7 +2,7 @@ package linux
 
 import (
 	"cmp"
-"fmt"
+	"fmt"
 	"slices"
 
 	"github.com/med/med/internal/codec/iproute"

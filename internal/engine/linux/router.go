@@ -6,6 +6,7 @@ package linux
 import (
 	"fmt"
 
+	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
@@ -306,7 +307,7 @@ func (r *Router) divert(t *step.Thread, by string) *step.Thread {
 		if !d.Dst.IsValid() {
 			set = r.Sets.Minus(set, t.Packet.Having(r.Sets, flow.PktMark.Span(), flow.Value{}))
 		}
-		t = finish(r.Run, t, set, step.End{Why: step.NotModelled, Name: model.DescribeDiversion(d)})
+		t = finish(r.Run, t, set, step.End{Why: step.NotModelled, Name: iproute.FormatDiversion(d)})
 	}
 	return t
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/med/med/internal/fault/nft"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/network"
 )
@@ -63,7 +64,7 @@ func Open(ns *netns.Namespace, points []Point) (*Table, error) {
 
 func takeSlot(ns *netns.Namespace) (*Table, error) {
 	for slot := range uint32(slots) {
-		table, err := nft.Create(ns, "med-frack-"+strconv.Itoa(int(slot)))
+		table, err := nft.Create(ns, firewall.FaultTablePrefix+strconv.Itoa(int(slot)))
 		if err == nil {
 			return &Table{table, slot}, nil
 		} else if !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.EPERM) {

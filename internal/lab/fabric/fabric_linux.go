@@ -13,6 +13,8 @@ import (
 
 	"github.com/med/med/internal/lab/plan"
 	"github.com/med/med/internal/lab/sandbox"
+	"github.com/med/med/internal/packet/firewall"
+	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/sys/netns"
 )
@@ -43,10 +45,15 @@ type Space struct {
 	refused  map[string]string    // the kernel's reasons, by the Key of a setting
 	ipv6     bool
 
-	neighbours map[model.NeighbourKey][6]byte // of a router, as configured
+	// These are a router's, as configured.
+	neighbours   map[model.NeighbourKey][6]byte
+	sysctls      []routing.Sysctl
+	firewall     []firewall.Section
+	refusedRules map[firewall.Tool][]string
 }
 
-// Nothing in a lab may send packets of its own accord, or doubt a packet's source.
+// Nothing in a lab may send packets of its own accord, or doubt a packet's source, unless its
+// recorded sysctls say so.
 var (
 	quietSysctls = [][2]string{
 		{"ipv6/conf/default/disable_ipv6", "1"}, {"ipv6/conf/default/router_solicitations", "0"},
@@ -55,6 +62,7 @@ var (
 	}
 	routerSysctls = [][2]string{
 		{"ipv4/ip_forward", "1"}, {"ipv6/conf/all/forwarding", "1"}, {"ipv4/conf/all/accept_local", "1"},
+		{"bridge/bridge-nf-call-iptables", "0"}, {"bridge/bridge-nf-call-ip6tables", "0"},
 		{"ipv4/conf/default/send_redirects", "0"}, {"ipv4/conf/all/send_redirects", "0"},
 		{"ipv4/icmp_ratelimit", "0"}, {"ipv6/icmp/ratelimit", "0"}, {"ipv6/conf/all/keep_addr_on_down", "1"},
 		// Policy 3 hashes the 5-tuple. Policy 1, all that older kernels have, reuses over a veth the
@@ -75,7 +83,7 @@ func New(box *sandbox.Sandbox) (*Fabric, error) {
 }
 
 func newSpace(ns *netns.Namespace) (*Space, error) {
-	s := &Space{Namespace: ns, nics: map[string]*plan.NIC{}, refused: map[string]string{}}
+	s := &Space{Namespace: ns, nics: map[string]*plan.NIC{}, refused: map[string]string{}, refusedRules: map[firewall.Tool][]string{}}
 	return s, ns.Do(func() (err error) {
 		setSysctls(quietSysctls)
 		s.Netlink, err = netlink.NewHandle(unix.NETLINK_ROUTE)

@@ -7,27 +7,35 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/med/med/internal/lab/plan"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/state/model"
 )
 
-// A command is one line for ip.
+// A command is one line for ip or bridge.
 type command struct {
 	text string
-	ipv6 bool
+	// prefix is "-6 ", plan.BridgeCommand or nothing.
+	prefix string
 	// key is that of the setting which it adds. A removal has none, and may fail: the kernel drops
 	// much unasked.
 	key string
 }
 
 func commands(text, key string) (list []command) {
-	for line := range strings.SplitSeq(text, "\n") {
-		line, ipv6 := strings.CutPrefix(line, "-6 ")
-		list = append(list, command{line, ipv6, key})
+	for line := range strings.Lines(text) {
+		c := command{text: strings.TrimSpace(line), key: key}
+		for _, prefix := range []string{"-6 ", plan.BridgeCommand} {
+			if rest, ok := strings.CutPrefix(c.text, prefix); ok {
+				c.text, c.prefix = rest, prefix
+			}
+		}
+		list = append(list, c)
 	}
 	return list
 }
@@ -65,7 +73,7 @@ func (s *Space) setRouter(ctx context.Context, r *plan.Router, linksChanged bool
 	s.settings = r.Settings
 	// The family is an option of the whole process.
 	for len(batch) > 0 {
-		n := slices.IndexFunc(batch, func(c command) bool { return c.ipv6 != batch[0].ipv6 })
+		n := slices.IndexFunc(batch, func(c command) bool { return c.prefix != batch[0].prefix })
 		if n < 0 {
 			n = len(batch)
 		}
@@ -75,7 +83,16 @@ func (s *Space) setRouter(ctx context.Context, r *plan.Router, linksChanged bool
 		batch = batch[n:]
 	}
 	s.setNeighbours(r.Neighbours, repeat)
-	return nil
+	s.setFirewall(ctx, r.Firewall)
+	if !repeat && slices.Equal(s.sysctls, r.Sysctls) {
+		return nil
+	}
+	s.sysctls = r.Sysctls
+	var files [][2]string
+	for _, setting := range r.Sysctls {
+		files = append(files, [2]string{strings.TrimPrefix(setting.Path(), "net/"), strconv.Itoa(setting.Value)})
+	}
+	return s.setSysctls(files...)
 }
 
 // setNeighbours does without ip, which gives up its batch when one fails. ARP makes up for those.
@@ -108,11 +125,13 @@ func (s *Space) runBatch(ctx context.Context, batch []command) error {
 	for _, c := range batch {
 		input.WriteString(c.text + "\n")
 	}
-	args := []string{"-force", "-batch", "-"}
-	if batch[0].ipv6 {
+	program, args := "ip", []string{"-force", "-batch", "-"}
+	if batch[0].prefix == plan.BridgeCommand {
+		program = "bridge"
+	} else if batch[0].prefix != "" {
 		args = append([]string{"-6"}, args...)
 	}
-	_, complaints, err := s.IP(ctx, input.String(), args...)
+	_, complaints, err := s.iproute(ctx, program, input.String(), args...)
 	if err != nil {
 		return err
 	}
@@ -131,17 +150,21 @@ func (s *Space) runBatch(ctx context.Context, batch []command) error {
 		reason = ""
 	}
 	if reason != "" {
-		return errors.New("ip: " + reason) // it gave up
+		return errors.New(program + ": " + reason) // it gave up
 	}
 	return nil
 }
 
 // IP runs ip in the namespace. That it fails is no error: its complaints say so.
 func (s *Space) IP(ctx context.Context, input string, args ...string) (output, complaints string, err error) {
-	path, err := exec.LookPath("ip")
+	return s.iproute(ctx, "ip", input, args...)
+}
+
+func (s *Space) iproute(ctx context.Context, program, input string, args ...string) (output, complaints string, err error) {
+	path, err := exec.LookPath(program)
 	if err != nil {
-		if path, err = exec.LookPath("/sbin/ip"); err != nil {
-			return "", "", errors.New("ip is not installed; install iproute2 (apt install iproute2)")
+		if path, err = exec.LookPath("/sbin/" + program); err != nil {
+			return "", "", errors.New(program + " is not installed; install iproute2 (apt install iproute2)")
 		}
 	}
 	var stdout, stderr bytes.Buffer
@@ -151,14 +174,19 @@ func (s *Space) IP(ctx context.Context, input string, args ...string) (output, c
 		return "", "", err
 	}
 	if err := cmd.Wait(); err != nil && stderr.Len() == 0 {
-		return "", "", fmt.Errorf("ip: %w", errors.Join(ctx.Err(), err))
+		return "", "", fmt.Errorf("%s: %w", program, errors.Join(ctx.Err(), err))
 	}
 	return stdout.String(), stderr.String(), nil
 }
 
 func (s *Space) omissions(r *plan.Router) (list []string) {
+	for _, tool := range firewall.Tools {
+		for _, reason := range s.refusedRules[tool] {
+			list = append(list, r.Node.Name+": "+reason)
+		}
+	}
 	if len(s.refused) == 0 {
-		return nil
+		return list
 	}
 	for _, setting := range r.Settings {
 		if reason := s.refused[setting.Key]; reason != "" {

@@ -92,7 +92,10 @@ func (pl *Planner) mac(iface Iface, known [6]byte) [6]byte {
 	}
 	if _, ok := pl.macs[iface]; !ok {
 		n := len(pl.macs) + 1
-		pl.macs[iface] = [6]byte{0x02, 'M', 'E', byte(n >> 16), byte(n >> 8), byte(n)}
+		pl.macs[iface] = [6]byte{madeUp[0], madeUp[1], madeUp[2], byte(n >> 16), byte(n >> 8), byte(n)}
 	}
 	return pl.macs[iface]
 }
+
+// madeUp begins the MAC addresses that the lab makes up.
+var madeUp = [3]byte{0x02, 'M', 'E'}

@@ -2,12 +2,12 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net"
 	"net/netip"
 	"slices"
 
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
 )
@@ -19,6 +19,9 @@ type Router struct {
 	IPv6  bool
 	// Settings make the router what it is, in their order, once its veths are there.
 	Settings []Setting
+	// Sysctls and Firewall follow the Settings.
+	Sysctls  []routing.Sysctl
+	Firewall []firewall.Section
 	// Neighbours gives MAC addresses as they are in the lab.
 	Neighbours map[model.NeighbourKey][6]byte
 
@@ -85,19 +88,6 @@ func (pl *Planner) addRouterLink(p *Plan, r *Router, link *routing.Link) {
 	}
 }
 
-// isStacked reports whether a link is built on others that the router has.
-func isStacked(r *model.Router, link *routing.Link) bool {
-	if link.Kind == "vlan" {
-		return r.Links[link.Parent] != nil && validIface(link.Parent)
-	}
-	for _, member := range r.Links {
-		if member.Master == link.Name {
-			return link.Kind == "bridge" || link.Kind == "bond"
-		}
-	}
-	return false
-}
-
 // recordedMAC returns a link's MAC address, or else the one that a peer knows for an address of the link.
 func recordedMAC(n *model.Node, link *routing.Link) [6]byte {
 	wire := n.Wires[n.Router.PortNumbers[link.Name]]
@@ -117,6 +107,8 @@ func recordedMAC(n *model.Node, link *routing.Link) [6]byte {
 	return [6]byte{}
 }
 
+func formatMAC(mac [6]byte) string { return net.HardwareAddr(mac[:]).String() }
+
 func parseMAC(text string) (mac [6]byte) {
 	if parsed, _ := net.ParseMAC(text); len(parsed) == len(mac) {
 		mac = [6]byte(parsed)
@@ -126,46 +118,17 @@ func parseMAC(text string) (mac [6]byte) {
 
 func (r *Router) configure(p *Plan, owners []owner) {
 	r.addStackedLinks()
+	r.addBridging()
 	r.addAddresses()
 	r.addRoutes(p)
 	r.addNeighbours(p, owners)
 	r.addRules(p)
+	r.addSysctls()
+	r.addFirewall(p)
 }
 
 func (r *Router) addBase(key, add, remove string) {
 	r.Settings = append(r.Settings, Setting{Key: key, Add: add, Remove: remove, Base: true})
-}
-
-func (r *Router) addStackedLinks() {
-	// A VLAN may stand on a bridge or a bond.
-	slices.SortStableFunc(r.stacked, func(a, b *routing.Link) int { return cmp.Compare(a.Kind, b.Kind) })
-	for _, link := range r.stacked {
-		state := r.links[link.Name]
-		add := fmt.Sprintf("link add name %s address %s", link.Name, net.HardwareAddr(state.MAC[:]))
-		switch {
-		case link.Kind == "vlan":
-			add += fmt.Sprintf(" link %s type vlan id %d", link.Parent, link.VLAN)
-		case link.Kind == "bond" && link.BondMode == "active-backup":
-			add += " type bond mode active-backup miimon 100"
-		case link.Kind == "bond": // nothing at the far end would speak LACP
-			add += " type bond mode balance-xor miimon 100"
-		default:
-			add += " type bridge"
-		}
-		r.addBase(add, add, "link del dev "+link.Name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.links)) {
-		link, set := r.Node.Router.Links[name], "link set dev "+name
-		isMaster := func(l *routing.Link) bool { return link != nil && l.Name == link.Master }
-		master := slices.IndexFunc(r.stacked, isMaster)
-		if master >= 0 {
-			// A bond takes only a member that is down.
-			r.addBase(set+" master "+link.Master, set+" down\n"+set+" master "+link.Master, set+" nomaster")
-		}
-		if (master >= 0 || slices.Contains(r.stacked, link)) && r.links[name].Up {
-			r.addBase(set+" up", set+" up", set+" down")
-		}
-	}
 }
 
 // addAddresses asks for no routes with the addresses, so that the router holds just those recorded.
@@ -200,7 +163,11 @@ func (r *Router) addNeighbours(p *Plan, owners []owner) {
 	for _, o := range owners {
 		for _, a := range r.addresses {
 			if o.space != r.Space && !o.Addr.IsLinkLocalUnicast() && (a.Prefix.Contains(o.Addr) || a.Peer.Contains(o.Addr)) && r.mayReach(p, a.Link, o) {
-				known[model.NeighbourKey{Link: a.Link, Addr: o.Addr}] = o.MAC
+				// A permanent entry stays as it was recorded, right or wrong, unless the lab made its owner's address up.
+				key := model.NeighbourKey{Link: a.Link, Addr: o.Addr}
+				if entry := r.Node.Router.Neighbours[key]; entry == nil || !entry.Permanent || [3]byte(o.MAC[:]) == madeUp {
+					known[key] = o.MAC
+				}
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/packet/routing"
@@ -19,6 +20,7 @@ var (
 	knownType     = regexp.MustCompile(`^(|local|broadcast|anycast|multicast|blackhole|unreachable|prohibit|throw)$`)
 	knownAction   = regexp.MustCompile(`^(|goto|nop|blackhole|unreachable|prohibit)$`)
 	routeMTU      = regexp.MustCompile(`\bmtu (lock )?\d{1,5}\b`)
+	preference    = regexp.MustCompile(`\bpref (low|high)\b`)
 )
 
 func setting(u routing.Update) Setting {
@@ -97,7 +99,7 @@ func (r *Router) cleanRoute(p *Plan, route routing.Route, connected []*model.Rou
 			route.Type = routing.Blackhole
 		}
 	}
-	route.NexthopID, route.Hops, route.TableName, route.Extra = 0, nil, "", routeMTU.FindString(route.Extra)
+	route.NexthopID, route.Hops, route.TableName, route.Extra = 0, nil, "", strings.TrimSpace(routeMTU.FindString(route.Extra)+" "+preference.FindString(route.Extra))
 	route.Protocol, route.Scope = knownProtocol.FindString(route.Protocol), knownScope.FindString(route.Scope)
 	route.Src = route.Src.WithZone("")
 	switch route.Type {

@@ -63,6 +63,8 @@ type run struct {
 	arrivals      map[*plan.Port]int   // at switches, since the last choking
 	disturbed     map[*model.Node]bool // by other traffic
 	takesAny      map[*plan.Port]bool  // by the routers' ports that acceptFrames prepared
+	size          int                  // of its frame
+	inputs        map[*model.Node]int  // the sockets of listenBehindFirewalls
 	looped        bool
 	before, after map[*model.Node]*counters
 	undo          []func()
@@ -84,7 +86,8 @@ func (lab Lab) Send(ctx context.Context, node *model.Node, port *plan.Port, head
 	if err := r.acceptFrames(&header); err != nil {
 		return nil, err
 	}
-	if err := r.listen(); err != nil {
+	r.size = len(data)
+	if err := errors.Join(r.listen(), r.listenBehindFirewalls(&header)); err != nil {
 		return nil, err
 	}
 	if r.before, err = r.count(ctx, true); err != nil {

@@ -116,18 +116,23 @@ func (r *run) explainRouter(ctx context.Context, v *Visit) error {
 	if err != nil {
 		return err
 	}
-	var routes []struct{ Type, Dst, Table string }
+	var routes []struct{ Type, Dst, Table, Dev string }
 	if json.Unmarshal([]byte(output), &routes) == nil && len(routes) > 0 {
 		v.findRoute(routes[0].Dst, routes[0].Table, dst)
 	}
 	refusal := strings.TrimSpace(strings.TrimPrefix(complaint, "RTNETLINK answers:"))
+	passed, filtered := r.letIn(v.Node)
 	switch {
 	case len(v.Exits) > 0:
 	case v.In != nil && !r.takes(v.In, &v.header):
 		v.Rules = nil
 		v.end(blackhole, "%s ignored it, as it is for another MAC address", name)
-	case len(routes) > 0 && isOwn(routes[0].Type):
+	case passed || !filtered && len(routes) > 0 && isOwn(routes[0].Type):
 		v.end(delivered, "reached an address of %s", name)
+	case filtered && len(routes) > 0 && (isOwn(routes[0].Type) || r.leavesLive(v.Node, routes[0].Dev)):
+		v.end(dropped, "%s has a route, and its firewall let nothing through", name)
+	case v.In != nil && !v.Node.Router.Sysctls().Forwards(dst.Is6(), v.In.Near.Name):
+		v.end(blackhole, "%s does not forward", name)
 	case len(routes) > 0:
 		v.end(blackhole, "%s has a route, and nothing left", name)
 	case refusal == "Network is unreachable":
@@ -136,6 +141,12 @@ func (r *run) explainRouter(ctx context.Context, v *Visit) error {
 		v.end(dropped, "the kernel of %s refused it: %s", name, refusal)
 	}
 	return nil
+}
+
+// leavesLive is false if a router's link is a port that is down.
+func (r *run) leavesLive(node *model.Node, link string) bool {
+	port := r.Plan.Ports[model.End{Node: node, Port: node.Router.PortNumbers[link]}.Endpoint()]
+	return port == nil || r.isLive(port)
 }
 
 // isOwn takes the type of a route as ip -Numeric prints it.

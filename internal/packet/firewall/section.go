@@ -36,6 +36,10 @@ const (
 	KindMap   = "map"
 )
 
+// FaultTablePrefix begins the names of the tables that steer packets into a fault. A recording
+// describes the fault itself, and leaves them out.
+const FaultTablePrefix = "med-frack-"
+
 // An ID names a section. An nft table is written with its family, as in "inet filter".
 type ID struct {
 	Tool  Tool   `json:"tool"`
@@ -85,13 +89,17 @@ func (d *Dump) Merge(other *Dump) {
 	})
 	d.Tools = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Tools, other.Tools))))
 	d.Lacks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Lacks, other.Lacks))))
-	d.Lacks = slices.DeleteFunc(d.Lacks, func(t Tool) bool { return slices.Contains(d.Tools, t) })
+	d.Lacks = slices.DeleteFunc(d.Lacks, func(t Tool) bool {
+		return slices.ContainsFunc(d.Sections, func(s Section) bool { return s.Tool == t })
+	})
 }
 
 // A Change is one transaction: either its edits, or a command that is still to be worked out.
 type Change struct {
 	Edits   []Edit `json:"edits,omitempty"`
 	Command string `json:"command,omitempty"`
+	// Transactions is set if the edits are the sum of several, whose states in between were not seen.
+	Transactions int `json:"transactions,omitempty"`
 }
 
 // An Edit adds, changes or deletes a section. Added takes the place of Removed, from line At on.

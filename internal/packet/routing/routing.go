@@ -216,6 +216,9 @@ type Update struct {
 	Firewall   *firewall.Change `json:"firewall,omitempty"`
 	Sysctl     *Sysctl          `json:"sysctl,omitempty"`
 	Forwarding *Forwarding      `json:"fdb,omitempty"`
+	// These two replace the whole list.
+	VLANs      *[]PortVLAN  `json:"vlans,omitempty"`
+	Diversions *[]Diversion `json:"diversions,omitempty"`
 
 	// Typed says that the update is a command to ip, not a report from the kernel. It may leave out
 	// what the kernel works out, and may be refused. [Dump.Resolve] turns it into exact updates.

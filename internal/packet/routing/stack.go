@@ -17,6 +17,11 @@ type Sysctl struct {
 	Value int    `json:"value"`
 }
 
+// Path returns the setting's file, below /proc/sys.
+func (s Sysctl) Path() string { return slashes.Replace(s.Name) }
+
+var slashes = strings.NewReplacer(".", "/", "/", ".")
+
 // IPForward is also known as net.ipv4.conf.all.forwarding.
 const IPForward = "net.ipv4.ip_forward"
 
@@ -112,6 +117,17 @@ func (s Sysctls) With(write Sysctl) Sysctls {
 		}
 	}
 	after[write.Name] = write.Value
+	return after
+}
+
+// Without returns the settings after a link is deleted.
+func (s Sysctls) Without(link string) Sysctls {
+	after := maps.Clone(s)
+	for family, settings := range LinkSysctls {
+		for _, setting := range settings {
+			delete(after, SysctlName(family == "ipv6", link, setting))
+		}
+	}
 	return after
 }
 

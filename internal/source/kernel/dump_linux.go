@@ -1,9 +1,11 @@
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +19,8 @@ import (
 type dump struct {
 	routing.Dump
 	tables *tables
+	// expired has the routes that the kernel still lists, and no longer uses.
+	expired []routing.Route
 	// doubtful says that it may be wrong even once it has caught up.
 	doubtful bool
 	took     time.Duration
@@ -50,6 +54,12 @@ func takeDump(ctx context.Context, ns *netns.Namespace) *dump {
 		}
 		d.doubtful = d.doubtful || torn
 	}
+	ofBridges := append([]byte{unix.AF_BRIDGE}, make([]byte, unix.SizeofIfInfomsg-1)...)
+	if _, err := c.ask(unix.RTM_GETNEIGH, unix.NLM_F_DUMP, ofBridges, d.add); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+		return &dump{err: fmt.Errorf("dumping forwarding entries: %w", err)}
+	}
+	p := takePoll(ns, d.tables.linkNames(), func(string) bool { return true })
+	d.tables.sysctls, d.tables.vlans, d.tables.diversions = p.sysctls, p.vlans, p.diversions
 	d.Links, d.took = d.tables.allLinks(), time.Since(began)
 	return d
 }
@@ -65,6 +75,8 @@ func emptyDump() routing.Dump {
 func (d *dump) add(m message) {
 	switch u, _ := d.tables.translate(m); {
 	case u.Op == routing.Delete:
+	case u.Route != nil && d.tables.noteExpiry(m):
+		d.expired = append(d.expired, *u.Route)
 	case u.Route != nil:
 		d.Routes = append(d.Routes, *u.Route)
 	case u.Address != nil:
@@ -85,6 +97,9 @@ func (d *dump) catchUp(announced []message) {
 	var keys []routing.RouteKey
 	for _, m := range announced {
 		d.doubtful = d.doubtful || unsettles(m)
+		if d.tables.noteExpiry(m); m.Header.Type == unix.RTM_NEWNETCONF {
+			d.tables.changeSysctls(d.tables.netconf(m.Data))
+		}
 		switch u, _ := d.tables.translate(m); {
 		case u.Route != nil:
 			key := u.Route.Key()
@@ -102,7 +117,11 @@ func (d *dump) catchUp(announced []message) {
 			d.Rules = put(d.Rules, u.Op, *u.Rule, func(r routing.Rule) routing.Rule { return r })
 		}
 	}
-	d.Links = d.tables.allLinks()
+	d.Links, d.Sysctls, d.VLANs, d.Diversions = d.tables.allLinks(), d.tables.sysctls, d.tables.vlans, d.tables.diversions
+	d.Forwarding = slices.AppendSeq([]routing.Forwarding{}, maps.Keys(d.tables.forwarding))
+	slices.SortFunc(d.Forwarding, func(a, b routing.Forwarding) int {
+		return cmp.Or(cmp.Compare(a.Link, b.Link), cmp.Compare(a.MAC, b.MAC), cmp.Compare(a.VLAN, b.VLAN), a.Remote.Compare(b.Remote))
+	})
 	held := map[routing.RouteKey][]routing.Route{}
 	d.Routes = slices.DeleteFunc(d.Routes, func(r routing.Route) bool {
 		key := r.Key()
@@ -153,7 +172,7 @@ func (d *dump) changeRoutes(routes []routing.Route, updates []routing.Update) []
 	return routes
 }
 
-// unsettles reports whether a message may have effects on routes that the kernel keeps to itself.
+// unsettles reports whether a message may have effects that the kernel keeps to itself.
 func unsettles(m message) bool {
 	switch m.Header.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK, unix.RTM_DELADDR, unix.RTM_DELNEXTHOP:
@@ -163,9 +182,9 @@ func unsettles(m message) bool {
 	case unix.RTM_NEWNEXTHOP:
 		return m.Header.Flags&unix.NLM_F_REPLACE != 0
 	case unix.RTM_NEWNETCONF:
-		const headerSize, ignoreRoutesWithLinkDown = 4, 6
+		const headerSize, index, ignoreRoutesWithLinkDown, defaults = 4, 1, 6, -2
 		_, a, _ := split(m.Data, headerSize)
-		return a[ignoreRoutesWithLinkDown] != nil
+		return a[ignoreRoutesWithLinkDown] != nil || int32(number(a[index])) == defaults // which some links take on
 	}
 	return false
 }

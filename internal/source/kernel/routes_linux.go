@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -47,6 +48,32 @@ var (
 		unix.RTAX_INITCWND: "initcwnd", unix.RTAX_INITRWND: "initrwnd", unix.RTAX_QUICKACK: "quickack",
 	}
 )
+
+// lifetime returns how long the route of a message has left, which is negative once it has expired.
+func lifetime(m message) (left time.Duration, expires bool) {
+	const expiresOffset, tick = 8, 10 * time.Millisecond // in a struct rta_cacheinfo
+	if m.Header.Type != unix.RTM_NEWROUTE || len(m.Data) == 0 || m.Data[0] != unix.AF_INET6 {
+		return 0, false
+	}
+	_, a, _ := split(m.Data, unix.SizeofRtMsg)
+	info := a[unix.RTA_CACHEINFO]
+	left = time.Duration(int32(number(info[min(expiresOffset, len(info)):]))) * tick
+	return left, left != 0
+}
+
+// noteExpiry reports whether the route of a message has expired. Router advertisements renew routes
+// without a word, so it only notes when to look again.
+func (t *tables) noteExpiry(m message) (expired bool) {
+	const margin, lookAgain = 30 * time.Millisecond, 5 * time.Second
+	left, expires := lifetime(m)
+	if expired = left < 0; expired {
+		left = lookAgain
+	}
+	if at := time.Now().Add(left + margin); expires && (t.expiry.IsZero() || at.Before(t.expiry)) {
+		t.expiry = at
+	}
+	return expired
+}
 
 // route reads a struct rtmsg and its attributes. Cached routes and other families give nil.
 func (t *tables) route(data []byte) *routing.Route {

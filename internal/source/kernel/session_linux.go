@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/source/live"
+	"github.com/med/med/internal/source/ruleset"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
 	"github.com/med/med/internal/sys/netns"
@@ -44,6 +47,10 @@ type session struct {
 	tables *tables
 	wired  map[network.Link]bool
 
+	firewall firewallWatch
+	polling  chan *poll // nil unless a poll is being taken
+	nextPoll *time.Timer
+
 	// A dump is due when the timer fires. It is then being taken, then waits for the announcements
 	// that it may have missed, and is then emitted.
 	timer     *time.Timer
@@ -53,6 +60,8 @@ type session struct {
 	waiting   *dump
 	announced []message // since the dump began
 	discarded int
+	dumpedAt  time.Time       // when the last was emitted
+	expired   []routing.Route // as that found them
 }
 
 type arrival struct {
@@ -81,6 +90,10 @@ func (s *session) run(ctx context.Context) (err error) {
 	}
 	arrivals := make(chan arrival, readAhead)
 	s.workers.Go(func() { s.listen(working, arrivals) })
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(2*live.DrainTime, cancel) })() // in case a tool hangs
+	if err := s.watchFirewall(working); err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(ctx) // for a dump that is under way
 	defer stop()
 	if err = s.follow(ctx, arrivals); ctx.Err() != nil && s.dumped && !errors.Is(err, errGone) {
@@ -111,6 +124,10 @@ func (s *session) drain(err error, arrivals <-chan arrival) {
 			err = errors.New("the recorder was stopped before it had read all changes")
 		}
 	}
+	if err == nil {
+		s.finishPoll(takePoll(s.entered, s.tables.linkNames(), unannounced))
+		err = s.drainFirewall()
+	}
 	if err != nil {
 		s.sink.Warn("%s: %v; the trace ends with a gap", s.Name(), explain(err))
 		s.sink.Emit(live.Event(s.Node, store.Gap, payload.Gap{Reason: explain(err).Error()}))
@@ -132,6 +149,8 @@ func (s *session) listen(ctx context.Context, arrivals chan<- arrival) {
 func (s *session) follow(ctx context.Context, arrivals <-chan arrival) (err error) {
 	s.timer = time.NewTimer(0)
 	defer s.timer.Stop()
+	s.nextPoll = time.NewTimer(ruleset.PollEvery)
+	defer s.nextPoll.Stop()
 	look := time.NewTicker(retryAfter)
 	defer look.Stop()
 	_, stale := s.sink.Ports()
@@ -153,6 +172,15 @@ func (s *session) follow(ctx context.Context, arrivals <-chan arrival) (err erro
 			if s.taking, err = nil, s.waiting.err; err == nil {
 				err = s.conn.send(unix.NLMSG_NOOP, unix.NLM_F_ACK, nil)
 			}
+		case sighting, watching := <-s.firewall.sightings:
+			if !watching {
+				return fmt.Errorf("following the firewall: %w", s.firewall.err)
+			}
+			s.sawFirewall(sighting)
+		case <-s.nextPoll.C:
+			s.beginPoll()
+		case p := <-s.polling:
+			s.finishPoll(p)
 		case <-stale:
 			_, stale = s.sink.Ports()
 			s.wire()
@@ -187,12 +215,50 @@ func (s *session) handle(m message, at time.Time) {
 	case renames: // Everything that names the link changes with it.
 		s.schedule(at)
 	case changes:
-		event := live.Event(s.Node, store.RouterUpdate, []routing.Update{u})
-		event.Time = at
-		s.sink.Emit(event)
+		s.emit(at, u)
+	case m.Header.Type == unix.RTM_NEWNETCONF:
+		s.emit(at, s.tables.changeSysctls(s.tables.netconf(m.Data))...)
+	}
+	if s.tables.noteExpiry(m); u.Route != nil {
+		s.scheduleExpiry()
 	}
 	if u.Link != nil || u.Address != nil {
 		s.publishPorts()
+	}
+}
+
+// emit records updates, if there are any, as one event.
+func (s *session) emit(at time.Time, updates ...routing.Update) {
+	if len(updates) > 0 {
+		event := live.Event(s.Node, store.RouterUpdate, updates)
+		event.Time = at
+		s.sink.Emit(event)
+	}
+}
+
+func (s *session) beginPoll() {
+	if !s.dumped {
+		s.nextPoll.Reset(ruleset.PollEvery)
+		return
+	}
+	polling, names := make(chan *poll, 1), s.tables.linkNames()
+	s.polling = polling
+	s.workers.Go(func() { polling <- takePoll(s.entered, names, unannounced) })
+}
+
+func (s *session) finishPoll(p *poll) {
+	if s.polling = nil; p.time.After(s.dumpedAt) { // else the dump may know better
+		s.emit(p.time, s.tables.changePolled(p)...)
+	}
+	s.nextPoll.Reset(max(ruleset.PollEvery, restFactor*time.Since(p.time)))
+}
+
+// scheduleExpiry has a dump look at the routes when the next is due to expire.
+func (s *session) scheduleExpiry() {
+	if due := s.tables.expiry; due.After(s.rested) {
+		s.schedule(due)
+	} else if !due.IsZero() {
+		s.schedule(s.rested)
 	}
 }
 
@@ -232,7 +298,12 @@ func (s *session) finishDump(at time.Time) {
 		s.schedule(time.Now().Add(max(settleTime, d.took)))
 		return
 	}
-	d.Machine = s.Machine
+	for i := 0; i < len(d.expired) && s.dumped; i++ {
+		if route := &d.expired[i]; !slices.ContainsFunc(s.expired, func(r routing.Route) bool { return r.Key() == route.Key() }) {
+			s.emit(at, routing.Update{Op: routing.Delete, Route: route})
+		}
+	}
+	d.Machine, d.Firewall, s.expired, s.dumpedAt = s.Machine, s.firewall.current, d.expired, at
 	event := live.Event(s.Node, store.RouterDump, d.Dump)
 	event.Time = at
 	s.sink.Emit(event)
@@ -241,6 +312,7 @@ func (s *session) finishDump(at time.Time) {
 	if s.rested = time.Now().Add(max(leastRest, restFactor*d.took)); d.doubtful {
 		s.scheduleCheck()
 	}
+	s.scheduleExpiry()
 	s.publishPorts()
 	live.SetDown(s.sink, "")
 	s.sink.Ready()

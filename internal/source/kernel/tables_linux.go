@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,15 @@ type tables struct {
 	addresses  map[routing.Address]bool
 	neighbours map[neighbourKey]routing.Neighbour
 	multipaths map[routing.RouteKey]routing.Route
+	forwarding map[routing.Forwarding]bool
+	// forwardedMACs spares a search of forwarding for an address that was never in it.
+	forwardedMACs map[string]bool
+
+	sysctls    routing.Sysctls
+	vlans      []routing.PortVLAN
+	diversions []routing.Diversion
+	// expiry is when the next IPv6 route expires, which the kernel announces up to 30 s late.
+	expiry time.Time
 }
 
 // A link is a routing.Link with the other links that it refers to still as indexes.
@@ -41,6 +51,7 @@ func newTables() *tables {
 	return &tables{
 		links: map[int]link{}, addresses: map[routing.Address]bool{},
 		neighbours: map[neighbourKey]routing.Neighbour{}, multipaths: map[routing.RouteKey]routing.Route{},
+		forwarding: map[routing.Forwarding]bool{}, forwardedMACs: map[string]bool{},
 	}
 }
 
@@ -57,7 +68,11 @@ func (t *tables) translate(m message) (u routing.Update, changes bool) {
 	case unix.RTM_NEWADDR:
 		u.Address = t.changeAddress(m.Data, u.Op)
 	case unix.RTM_NEWNEIGH:
-		u.Neighbour, u.Op = t.changeNeighbour(m.Data, u.Op)
+		if len(m.Data) > 0 && m.Data[0] == unix.AF_BRIDGE {
+			u.Forwarding, u.Op = t.changeForwarding(m.Data, u.Op)
+		} else {
+			u.Neighbour, u.Op = t.changeNeighbour(m.Data, u.Op)
+		}
 	case unix.RTM_NEWNEXTHOP:
 		u.Nexthop = t.nexthop(m.Data)
 	case unix.RTM_NEWROUTE:
@@ -80,31 +95,39 @@ func (t *tables) linkName(index int) string {
 }
 
 func (t *tables) changeLink(data []byte, op routing.Op) *routing.Link {
-	// A bridge tells of its ports, and a radio of its events, in messages that describe no whole link.
+	if len(data) > 0 && data[0] == unix.AF_BRIDGE && op != routing.Delete {
+		return t.changePort(data)
+	}
+	// A radio tells of its events in messages that describe no whole link.
 	if len(data) < unix.SizeofIfInfomsg || data[0] != unix.AF_UNSPEC {
 		return nil
 	}
 	device, err := netlink.LinkDeserialize(nil, data)
-	if err != nil || device.Attrs().MTU == 0 || strings.HasPrefix(device.Attrs().Name, network.LanePrefix) {
+	if err != nil || device.Attrs().MTU == 0 || isLane(device.Attrs().Name) {
 		return nil
 	}
 	l := describeLink(device)
+	readSettings(&l.Link, data)
 	if held, known := t.links[l.Index]; op != routing.Delete && known && held == l {
 		return nil
 	}
 	if t.links[l.Index] = l; op == routing.Delete {
 		delete(t.links, l.Index)
+		t.sysctls = t.sysctls.Without(l.Name)
 		maps.DeleteFunc(t.addresses, func(a routing.Address, _ bool) bool { return a.Link == l.Name })
 		maps.DeleteFunc(t.neighbours, func(k neighbourKey, _ routing.Neighbour) bool { return k.link == l.Name })
 	}
 	return new(t.resolve(l))
 }
 
+func isLane(link string) bool { return strings.HasPrefix(link, network.LanePrefix) }
+
 func describeLink(device netlink.Link) link {
 	a := device.Attrs()
 	l := link{master: a.MasterIndex, parent: a.ParentIndex, namespace: a.NetNsID, Link: routing.Link{
 		Name: a.Name, Index: a.Index, Kind: device.Type(), MAC: ethernet(a.HardwareAddr), MTU: a.MTU,
 		Down: a.RawFlags&unix.IFF_UP == 0, NoCarrier: a.RawFlags&unix.IFF_UP != 0 && !hasCarrier(a),
+		XDP: a.Xdp != nil && a.Xdp.Attached,
 	}}
 	switch device := device.(type) {
 	case *netlink.Device:
@@ -149,6 +172,8 @@ func (t *tables) resolve(l link) routing.Link {
 		}
 	case l.namespace < 0 && l.parent != l.Index:
 		l.Parent = t.linkName(l.parent)
+	case l.Mode != "":
+		l.ParentIndex = l.parent
 	}
 	return l.Link
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,8 +58,14 @@ type job struct {
 	// absent says that an error means only that the machine has no such thing.
 	absent func(message string) bool
 
+	// optional says that no file is written if there is nothing to put in it.
+	optional bool
+
 	output []byte
 	err    error
+	// further has the other files that read has made, and trouble what they lack.
+	further map[string][]byte
+	trouble []string
 }
 
 // Take saves the bridges under OVS_RUNDIR, the routing state of this namespace and that of the named
@@ -256,6 +263,7 @@ func (t *taker) planRouter(name string, ns *netns.Namespace, id uint64) {
 	add(".neigh", nil, "neigh", "show")
 	add(".nexthops", unsupported, "nexthop", "show")
 	add(".links", nil, "-d", "link", "show")
+	t.planStack(name, ns)
 }
 
 // secretOption matches an IPsec key among an interface's options, as ovs-vsctl prints them.
@@ -313,9 +321,14 @@ func (t *taker) collect() map[string][]byte {
 	failed := map[string][]string{}
 	var causes []string
 	for _, j := range t.jobs {
+		t.Missing = append(t.Missing, j.trouble...)
+		for _, name := range slices.Sorted(maps.Keys(j.further)) {
+			files[name], t.Files = j.further[name], append(t.Files, name)
+		}
 		if j.err == nil {
-			files[j.file] = j.output
-			t.Files = append(t.Files, j.file)
+			if len(j.output) > 0 || !j.optional {
+				files[j.file], t.Files = j.output, append(t.Files, j.file)
+			}
 			continue
 		}
 		cause := j.err.Error()

@@ -123,6 +123,9 @@ func (e *routerEdit) deleteLink(name string) {
 		e.setHops(r, hops)
 	}
 	e.dropLink(name)
+	if rest := e.Sysctls().Without(name); len(rest) < len(e.Sysctls()) {
+		e.changeStack(func(s *Stack) { s.Sysctls = rest })
+	}
 }
 
 func (r *Router) hasIPv4(link string) bool {

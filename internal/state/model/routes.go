@@ -89,6 +89,10 @@ func (e *routerEdit) apply(u routing.Update) {
 		e.setSysctls(e.Sysctls().With(*u.Sysctl))
 	case u.Forwarding != nil:
 		e.putForwarding(*u.Forwarding, deleted)
+	case u.VLANs != nil:
+		e.loadStack(&routing.Dump{VLANs: *u.VLANs})
+	case u.Diversions != nil:
+		e.loadStack(&routing.Dump{Diversions: *u.Diversions})
 	case u.Rule != nil:
 		rules := slices.Clone(e.Policy.Rules)
 		if i := slices.Index(rules, *u.Rule); i >= 0 && deleted {

@@ -218,7 +218,7 @@ func (s *Stack) differences(after *Stack) (list []Difference) {
 	}
 	list = appendDifferences(list, s.Forwarding, after.Forwarding, func(f routing.Forwarding) string { return "bridge fdb " + iproute.FormatForwarding(f) })
 	list = appendDifferences(list, s.VLANs, after.VLANs, func(v routing.PortVLAN) string { return "bridge vlan " + iproute.FormatVLAN(v) })
-	return appendDifferences(list, s.Diversions, after.Diversions, DescribeDiversion)
+	return appendDifferences(list, s.Diversions, after.Diversions, iproute.FormatDiversion)
 }
 
 func appendDifferences[T comparable](list []Difference, before, after []T, describe func(T) string) []Difference {
@@ -233,19 +233,6 @@ func appendDifferences[T comparable](list []Difference, before, after []T, descr
 		list = append(list, Difference{After: describe(item)})
 	}
 	return list
-}
-
-// DescribeDiversion names something that the model cannot follow.
-func DescribeDiversion(d routing.Diversion) string {
-	switch {
-	case d.By == routing.TC:
-		return "the tc filters of " + d.Link
-	case d.By == routing.IPsec:
-		return fmt.Sprintf("the IPsec policy from %s to %s", d.Src, d.Dst)
-	case d.Dst.IsValid():
-		return fmt.Sprintf("the %s service at %s, port %d", d.By, d.Dst.Addr(), d.Port)
-	}
-	return "an " + d.By + " service for marked packets"
 }
 
 // Summarise puts differences on one line.
