@@ -3,10 +3,13 @@ package linux
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
 )
@@ -19,22 +22,32 @@ type routed struct {
 	set   bdd.Set
 }
 
+// legacyTOS has the only bits of a packet that the kernel compares with the whole tos of a route.
+const legacyTOS = 0x1c
+
 // routeBy routes t's packets by one table, and returns those that it has no route for.
 func (r *Router) routeBy(t *step.Thread, l lookup, rule *routing.Rule, id uint32) *step.Thread {
 	table := r.At.Node.Router.Tables[id]
 	if table == nil {
 		return t
 	}
-	routes := table.AppendMeeting(nil, &t.Packet.Value, &t.Packet.Free)
+	unknown := t.Packet.Free
+	if l.ipv6 { // a route for other sources hides the plain one of its prefix
+		unknown.Set(flow.IPv6Src, symbolic.AllBits)
+	}
+	routes := table.AppendMeeting(nil, &t.Packet.Value, &unknown)
 	slices.SortFunc(routes, func(a, b *model.Route) int {
 		return cmp.Or(b.Dst.Bits()-a.Dst.Bits(), a.Dst.Addr().Compare(b.Dst.Addr()), b.From.Bits()-a.From.Bits(), int(b.TOS)-int(a.TOS),
-			cmp.Compare(a.Metric, b.Metric), cmp.Compare(a.Order, b.Order))
+			cmp.Compare(a.Metric, b.Metric), preference(b)-preference(a), cmp.Compare(a.Order, b.Order))
 	})
 	var effects []routed
 	rest, undecided := t.Set, bdd.Empty
 	for n, route := range routes {
 		set := r.Sets.And(rest, t.Packet.Meeting(r.Sets, route.Match.Terms))
-		if set == bdd.Empty {
+		if l.ipv6 {
+			set = r.Sets.And(set, r.unhidden(t, route, routes[:n]))
+		}
+		if set == bdd.Empty || route.TOS&^legacyTOS != 0 {
 			continue
 		}
 		kind, hops := r.effectOf(route)
@@ -76,6 +89,29 @@ func (r *Router) routeBy(t *step.Thread, l lookup, rule *routing.Rule, id uint32
 	return t
 }
 
+// unhidden returns the packets that may get to an IPv6 route. Where a prefix has routes for certain
+// sources, the kernel takes any other source on to a shorter prefix, if there is one.
+func (r *Router) unhidden(t *step.Thread, route *model.Route, earlier []*model.Route) bdd.Set {
+	set, hidden := bdd.Empty, false
+	for i := len(earlier) - 1; i >= 0 && earlier[i].Dst == route.Dst; i-- {
+		if earlier[i].From.IsValid() {
+			set, hidden = r.Sets.Or(set, t.Packet.Meeting(r.Sets, earlier[i].Match.Terms)), true
+		}
+	}
+	return r.Sets.Or(set, symbolic.Truth(!hidden || route.From.IsValid() || route.Dst.Bits() == 0))
+}
+
+// preference ranks the IPv6 routes of one metric.
+func preference(route *model.Route) int {
+	switch {
+	case strings.Contains(route.Extra, "pref high"):
+		return 1
+	case strings.Contains(route.Extra, "pref low"):
+		return -1
+	}
+	return 0
+}
+
 // rivalled reports whether the kernel may use one of the later routes in place of a route. Among
 // IPv6 routes of one metric it goes by which neighbours answer, and takes turns.
 func (r *Router) rivalled(route *model.Route, later []*model.Route) bool {
@@ -83,7 +119,7 @@ func (r *Router) rivalled(route *model.Route, later []*model.Route) bool {
 		return false
 	}
 	for _, other := range later {
-		if other.Dst != route.Dst || other.From != route.From || other.Metric != route.Metric {
+		if other.Dst != route.Dst || other.From != route.From || other.Metric != route.Metric || preference(other) != preference(route) {
 			break
 		}
 		if kind, hops := r.effectOf(other); (kind != routing.Unicast || len(hops) > 0) && (kind != routing.Local || route.Type != kind) {
@@ -119,8 +155,22 @@ func (r *Router) effectOf(route *model.Route) (routing.RouteType, []routing.Hop)
 	} else if route.NexthopID != 0 && len(hops) == 0 && route.Type == routing.Unicast {
 		hops = []routing.Hop{{Encap: "nhid, without the output of ip nexthop"}}
 	}
-	if dead := func(hop routing.Hop) bool { return hop.Dead }; slices.ContainsFunc(hops, dead) {
+	dead := func(hop routing.Hop) bool {
+		return hop.Dead || route.Type == routing.Unicast && router.IgnoresLinkDown(route.Dst.Addr().Is6(), hop.Link) && (hop.LinkDown || r.peerIsDown(hop.Link))
+	}
+	if slices.ContainsFunc(hops, dead) {
 		hops = slices.DeleteFunc(slices.Clone(hops), dead)
 	}
 	return route.Type, hops
+}
+
+// peerIsDown reports whether a veth has lost its carrier, although the kernel has yet to say so.
+func (r *Router) peerIsDown(name string) bool {
+	node := r.At.Node
+	wire, link := node.Wires[node.Router.PortNumbers[name]], node.Router.Links[name]
+	if wire == nil || link == nil || link.Kind != "veth" || len(wire.Peers) != 1 || wire.Peers[0].Node.Router == nil {
+		return false
+	}
+	far := wire.Peers[0].Node.Router.Links[wire.Peers[0].Node.PortID(wire.Peers[0].Port)]
+	return far != nil && far.Down && far.Index == link.PeerIndex
 }

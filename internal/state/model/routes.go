@@ -130,7 +130,7 @@ func RouteMatch(r *routing.Route) flow.Match {
 	within(dst, r.Dst)
 	within(src, r.From)
 	if r.TOS != 0 {
-		// The kernel compares only the three bits of the old type of service.
+		// The kernel compares only the three bits of the old type of service. With others set, it never matches.
 		m.Set(flow.IPTOS, flow.Uint(uint64(r.TOS)), flow.Uint(0x1c|uint64(r.TOS)))
 	}
 	return m
