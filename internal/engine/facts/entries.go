@@ -1,12 +1,32 @@
 package facts
 
 import (
+	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
 )
 
 // An Entry is a port where packets enter the network, or a router's OwnPackets.
 type Entry = model.End
+
+// AnyEntry is the port of an Entry that stands for all those of its node. The variables of the input
+// port then tell them apart. It is a reserved number that has no meaning in OpenFlow.
+const AnyEntry = 0xfffffff0
+
+// EnteredAt returns the packets that came in by one of the ports that AnyEntry stands for.
+func EnteredAt(sets *bdd.Space, port uint32) bdd.Set {
+	return sets.Word(64*flow.PipelineWord, uint64(port)<<32, 0xffffffff<<32, bdd.Full)
+}
+
+// EachNode returns, for each node, the Entry that stands for all of its own.
+func (f *Facts) EachNode() []Entry {
+	entries := make([]Entry, len(f.Network.Nodes))
+	for i, node := range f.Network.Nodes {
+		entries[i] = Entry{Node: node, Port: AnyEntry}
+	}
+	return entries
+}
 
 // AppendEntries appends a node's entries: its live ports that lead to no other node.
 func (f *Facts) AppendEntries(entries []Entry, node *model.Node) []Entry {
@@ -46,19 +66,6 @@ func (f *Facts) Entries() (entries []Entry) {
 	return entries
 }
 
-// AppendInputs appends every port that packets may come into a node by, linked or not.
-func (f *Facts) AppendInputs(inputs []Entry, node *model.Node) []Entry {
-	if node.Router != nil {
-		inputs = f.AppendEntries(inputs, node)
-	}
-	for _, number := range f.Of(node).Ports {
-		if node.Wires[number] != nil || node.Switch != nil && PortLive(node, number) {
-			inputs = append(inputs, Entry{Node: node, Port: number})
-		}
-	}
-	return inputs
-}
-
 // HostsAt returns the hosts at a port.
 func (f *Facts) HostsAt(at model.End) []*model.Host { return f.HostIndex.At[at] }
 
@@ -85,9 +92,6 @@ func ResolvesMACs(node *model.Node, name string) bool {
 	link := node.Router.Links[name]
 	return Switched(node, node.Router.PortNumbers[name]) || link != nil && IsTunnelLink(link) || link != nil && (link.Kind == "bridge" || link.Kind == "bond" || link.Kind == "vlan")
 }
-
-// WatchesPorts reports whether a switch may choose its outputs by which ports are live.
-func (f *Facts) WatchesPorts(node *model.Node) bool { return f.Of(node).watches }
 
 // Resubmits reports whether a packet may be looked up in one of a switch's tables twice.
 func (f *Facts) Resubmits(node *model.Node) bool { return f.Of(node).resubmits }

@@ -28,21 +28,24 @@ type Facts struct {
 
 type Node struct {
 	programs map[program]bool
-	// nonIP leaves out the rules for IP. ARP has no use for a connection zone, say.
-	Liveness, NonIP liveness
+	// NonIP leaves out the rules for IP. ARP has no use for a connection zone, say.
+	Liveness, NonIP Liveness
 	// Ports has, in order, those that were ever listed, linked or named by a rule, and spare.
 	Ports []uint32
 	// spare is the one more edge port of a switch whose ports were never listed.
 	spare           uint32
 	Read, Rewritten flow.Header
-	// LoadedByPort has the bits that table 0 sets in rules for an input port.
-	LoadedByPort flow.Header
+	variety
+	// Matched has, for each table, the bits that its rules match on. It is nil for one that had none.
+	Matched [256]*flow.Header
+	// CopiesInPort says that the number of the input port may end up in another field.
+	CopiesInPort bool
 	// CopiesInteract says that a copy of a packet may depend on or affect what the original does,
 	// through the stack, the action set or exit.
 	CopiesInteract bool
-	// watches says that a port's death may send packets another way.
-	watches   bool
-	resubmits bool
+	resubmits      bool
+	// datapaths says that some rule sets metadata and goes back to an earlier table.
+	datapaths bool
 	// Layered says that a router has interfaces that lie on others.
 	Layered bool
 	// MixedMTUs says that a router's links have had different MTUs, of which mtu is one.
@@ -69,6 +72,7 @@ func (f *Facts) Complete() {
 	for _, node := range f.Network.Nodes {
 		f.Of(node).Liveness.settle()
 		f.Of(node).NonIP.settle()
+		f.Of(node).settle()
 	}
 	f.complete = true
 }
@@ -84,7 +88,8 @@ func (f *Facts) Learn(changes []model.Change) {
 		}
 		if node := change.Node; node != nil && node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
 			f.learn(f.nodes[node.Index], change.New)
-			f.complete = f.complete && !f.nodes[node.Index].Liveness.stale && !f.nodes[node.Index].NonIP.stale
+			n := f.nodes[node.Index]
+			f.complete = f.complete && !n.Liveness.stale && !n.NonIP.stale && !n.stale
 		}
 	}
 	if hostsChanged {
@@ -102,10 +107,8 @@ func (f *Facts) Of(node *model.Node) *Node {
 	for _, port := range node.Ports {
 		f.learn(n, port)
 	}
-	for _, host := range f.Network.Hosts {
-		if host.At.Node == node {
-			n.name(host.At.Port)
-		}
+	for _, port := range f.HostIndex.ports[node] {
+		n.name(port)
 	}
 	for _, wire := range node.Wires {
 		f.learn(n, wire)
@@ -131,6 +134,25 @@ func (f *Facts) Of(node *model.Node) *Node {
 	}
 	n.pickSpare()
 	return n
+}
+
+// A Revision stands for those of a node's facts that its steps rest on. While it is the same, steps that
+// were taken earlier hold.
+type Revision struct {
+	live                          int
+	connection                    [9]uint64 // what is read of the connection fields
+	constant                      flow.Header
+	interact, inPort, typeWritten bool
+}
+
+// Revision returns that of the facts as they are. They must be complete.
+func (n *Node) Revision() Revision {
+	r := Revision{
+		live: n.Liveness.grown + n.NonIP.grown, interact: n.CopiesInteract, inPort: n.CopiesInPort,
+		constant: n.constant, typeWritten: !n.Rewritten.Get(flow.EthType).IsZero(),
+	}
+	copy(r.connection[:], n.Read[flow.CTState.Span().Start/64:flow.CTTPDst.Span().Start/64+1])
+	return r
 }
 
 func (n *Node) pickSpare() {
@@ -164,7 +186,6 @@ func (f *Facts) learn(n *Node, object any) {
 	case *model.Group:
 		for _, bucket := range o.Buckets {
 			n.name(bucket.WatchPort)
-			n.watches = n.watches || bucket.WatchPort != flow.PortAny
 			n.Liveness.learnProgram(groupTable, InSetOrder(bucket.Actions))
 			n.NonIP.learnProgram(groupTable, InSetOrder(bucket.Actions))
 			f.learnActions(n, bucket.Actions)
@@ -172,7 +193,10 @@ func (f *Facts) learn(n *Node, object any) {
 	case *model.SwitchConfig:
 		n.CopiesInteract = n.CopiesInteract || slices.Contains(o.Miss[:], flow.MissContinue)
 	case *model.Port:
-		n.name(o.Number)
+		if n.name(o.Number); IsTunnel(o) {
+			n.Liveness.learnTunnel(o)
+			n.NonIP.learnTunnel(o)
+		}
 	case *model.Host:
 		n.name(o.At.Port)
 	case *model.Wire:
@@ -187,12 +211,18 @@ func (f *Facts) learn(n *Node, object any) {
 }
 
 func (f *Facts) learnRule(n *Node, rule *model.Rule) {
+	matched := n.Matched[rule.Table]
+	if matched == nil {
+		matched = new(flow.Header)
+		n.Matched[rule.Table] = matched
+	}
 	for _, t := range rule.Match.Terms {
+		matched[t.Word] |= t.Mask
 		n.Read[t.Word] |= t.Mask
+		n.CopiesInPort = n.CopiesInPort || t.Word == flow.InPhyPort.Span().Start/64 && uint32(t.Mask) != 0
 		f.MarksRead = f.MarksRead || t.Word == flow.MarkWord
 		if t.Word == flow.PipelineWord && t.Mask>>32 != 0 {
 			n.name(uint32(t.Value >> 32))
-			n.learnLoads(rule)
 		}
 	}
 	f.Size++
@@ -208,14 +238,25 @@ func (f *Facts) learnRule(n *Node, rule *model.Rule) {
 		n.NonIP.learnProgram(rule.Table, rule.Actions)
 	}
 	f.learnActions(n, rule.Actions)
+	n.datapaths = n.datapaths || entersDatapath(rule)
 }
 
-func (n *Node) learnLoads(rule *model.Rule) {
-	for _, action := range rule.Actions {
-		if a, ok := action.(flow.SetField); ok && rule.Table == 0 {
-			n.LoadedByPort.Write(a.Field.Span(), symbolic.AllBits, a.Mask)
+func entersDatapath(rule *model.Rule) (enters bool) {
+	named := false
+	flow.Walk(rule.Actions, func(action flow.Action) {
+		switch a := action.(type) {
+		case flow.SetField:
+			named = named || a.Field == flow.Metadata
+		case flow.Resubmit:
+			enters = enters || named && a.Table < rule.Table
 		}
-	}
+	})
+	return enters
+}
+
+// Virtual reports whether a switch runs logical switches and routers for known hosts, as OVN's does.
+func (f *Facts) Virtual(node *model.Node) bool {
+	return len(f.Network.Hosts) > 0 && f.Of(node).datapaths
 }
 
 func (f *Facts) rewrites(n *Node, fields ...flow.Field) {
@@ -230,17 +271,17 @@ func (f *Facts) rewrites(n *Node, fields ...flow.Field) {
 func (f *Facts) reads(n *Node, src flow.Slice) {
 	if src.Field != flow.NoField {
 		n.Read.Set(src.Field, symbolic.AllBits)
+		n.CopiesInPort = n.CopiesInPort || isInPort(src)
 		f.MarksRead = f.MarksRead || src.Field == flow.PktMark
 	}
 }
 
 func (f *Facts) learnActions(n *Node, actions []flow.Action) {
-	pushed := 0
+	var pushed []flow.Slice
 	flow.Walk(actions, func(action flow.Action) {
 		switch a := action.(type) {
 		case flow.Output:
 			n.name(a.Port)
-			n.watches = n.watches || a.Port >= flow.PortNormal && a.Port <= flow.PortAll
 			if a.Port == flow.PortNormal {
 				f.rewrites(n, flow.VLANTCI, flow.InnerTCI)
 			}
@@ -249,11 +290,10 @@ func (f *Facts) learnActions(n *Node, actions []flow.Action) {
 		case flow.OutputTruncated:
 			n.name(a.Port)
 		case flow.OutputField:
-			n.watches = true
+			learnUse(&n.variety, &n.ports, a.Src.Span())
 			f.reads(n, a.Src)
 			f.rewrites(n, flow.VLANTCI, flow.InnerTCI) // it may name NORMAL
 		case flow.Bundle:
-			n.watches = true
 			f.rewrites(n, a.Dst.Field)
 			for _, member := range a.Members {
 				n.name(member)
@@ -261,29 +301,45 @@ func (f *Facts) learnActions(n *Node, actions []flow.Action) {
 		case flow.Exit, flow.WriteActions:
 			n.CopiesInteract = true
 		case flow.StackPush:
-			pushed++
-			f.reads(n, a.Src)
+			pushed = append(pushed, a.Src)
+			if !isInPort(a.Src) {
+				f.reads(n, a.Src)
+			}
 		case flow.StackPop:
-			pushed--
-			n.CopiesInteract = n.CopiesInteract || pushed < 0
+			// To put the input port back where it was is not to copy it.
+			if top := len(pushed) - 1; top < 0 {
+				n.CopiesInteract, n.CopiesInPort = true, true
+			} else {
+				n.CopiesInPort = n.CopiesInPort || isInPort(pushed[top]) && pushed[top] != a.Dst
+				n.learnCopy(pushed[top], a.Dst)
+				pushed = pushed[:top]
+			}
 			f.rewrites(n, a.Dst.Field)
 		case flow.Move:
+			n.learnCopy(a.Src, a.Dst)
 			f.reads(n, a.Src)
 			f.rewrites(n, a.Dst.Field)
 		case flow.CT:
 			n.resubmits = true
-			f.reads(n, a.ZoneSrc)
+			if f.reads(n, a.ZoneSrc); a.ZoneSrc.Field != flow.NoField {
+				learnUse(&n.variety, &n.zones, a.ZoneSrc.Span())
+			}
 		default:
 			f.learnRewrite(n, action)
 		}
 	})
-	n.CopiesInteract = n.CopiesInteract || pushed > 0
+	n.CopiesInteract = n.CopiesInteract || len(pushed) > 0
+}
+
+func isInPort(s flow.Slice) bool {
+	return s.Field == flow.InPort || s.Field == flow.InPort16 || s.Field == flow.InPhyPort
 }
 
 func (f *Facts) learnRewrite(n *Node, action flow.Action) {
 	switch a := action.(type) {
 	case flow.SetField:
 		f.rewrites(n, a.Field)
+		n.learnValue(a.Field, a.Value, a.Mask)
 	case flow.Multipath:
 		f.rewrites(n, a.Dst.Field)
 	case flow.CheckPacketLarger:
@@ -302,6 +358,7 @@ func (f *Facts) learnRewrite(n *Node, action flow.Action) {
 		f.rewrites(n, flow.MPLSTTL)
 	case flow.NAT:
 		if a.AddrMin.IsValid() {
+			n.learnValue(symbolic.AddressField(a.AddrMin, a.Dst), flow.FromBytes(a.AddrMin.AsSlice()), symbolic.AllBits)
 			f.rewrites(n, symbolic.AddressField(a.AddrMin, a.Dst), symbolic.TransportPort(a.Dst))
 		}
 	case flow.Resubmit:

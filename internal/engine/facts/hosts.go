@@ -54,6 +54,7 @@ func AddressIn(m flow.Match) (by Address) {
 // A hostIndex finds hosts by port and by address.
 type hostIndex struct {
 	At      map[model.End][]*model.Host
+	ports   map[*model.Node][]uint32 // those that hosts are at
 	Matches map[HostAddress]*flow.Match
 	By      [ByMAC + 1]classifier.Index[*flow.Match]
 }
@@ -71,6 +72,7 @@ func indexHosts(hosts []*model.Host) *hostIndex {
 	}
 	for _, host := range hosts {
 		pool.Put(&index.At, host.At, append(index.At[host.At], host))
+		pool.Put(&index.ports, host.At.Node, append(index.ports[host.At.Node], host.At.Port))
 		if host.IP.IsValid() {
 			add(host, ByIP, symbolic.Destined(symbolic.Single(host.IP.Addr())))
 		}

@@ -1,114 +1,191 @@
 package facts
 
 import (
-	"slices"
-
 	"github.com/med/med/internal/engine/pool"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 )
 
-// groupTable stands for all of a switch's groups, as if they were one more table.
-const groupTable = flow.TableAll
+// Besides tables, a Liveness counts these as places that actions lead to.
+const (
+	groupTable = flow.TableAll // all of a switch's groups, as if they were one more table
+	everyTable = 256           // the table of whichever rule led to a group
+)
 
-// A liveness knows which registers a pipeline may still read once it is in a table. Packets that
-// differ only in others have the same future, so they can share a vertex.
-type liveness struct {
-	Tables map[uint8]*tableUse
-	stale  bool
+// A Liveness knows which registers and tunnel fields a pipeline may still read once it is in a table.
+// Packets that differ only in others have the same future, so they can share a vertex.
+type Liveness struct {
+	tables [everyTable + 1]*tableUse
+	// tunnels has the ports that were ever tunnels, with the bits that each reads. PortAny stands for all.
+	tunnels map[uint32]*flow.Header
+	stale   bool
+	// grown counts the times that some table's live bits have grown.
+	grown int
 }
 
 type tableUse struct {
-	programs [][]flow.Action
-	// Live has the bits that may be read before they are written.
-	Live flow.Header
-	// Matched has those that the table's rules match on, unless it is table 0.
-	Matched flow.Header
+	// live has the bits that may be read before they are written.
+	live flow.Header
+	// entered and output have, for each table and port that the actions lead to, the bits that some of
+	// them leave unwritten on the way.
+	entered map[int]*flow.Header
+	output  map[uint32]*flow.Header
 }
 
-func (l *liveness) table(id uint8) *tableUse {
-	if l.Tables[id] == nil {
-		pool.Put(&l.Tables, id, &tableUse{})
+// Live returns the bits that may be read, from a table on, before they are written.
+func (l *Liveness) Live(table uint8) (live flow.Header) {
+	if use := l.tables[table]; use != nil {
+		live = use.live
 	}
-	return l.Tables[id]
+	return live
 }
 
-func (l *liveness) learnMatch(rule *model.Rule) {
-	if rule.Table == 0 && !slices.ContainsFunc(rule.Match.Terms, func(t flow.Term) bool { return t.Word >= flow.PipelineWord }) {
-		return
+func (l *Liveness) table(id int) *tableUse {
+	if l.tables[id] == nil {
+		l.tables[id] = &tableUse{}
 	}
-	use := l.table(rule.Table)
+	return l.tables[id]
+}
+
+// add sets in a word the bits that are new to it.
+func (l *Liveness) add(word *uint64, bits uint64) {
+	if bits&^*word != 0 {
+		*word, l.stale = *word|bits, true
+	}
+}
+
+func (l *Liveness) learnMatch(rule *model.Rule) {
 	for _, t := range rule.Match.Terms {
-		use.Matched[t.Word] |= t.Mask
-		l.stale = l.stale || t.Word >= flow.PipelineWord && t.Mask&^use.Live[t.Word] != 0
-		use.Live[t.Word] |= t.Mask
+		if t.Word < flow.TunnelWord {
+			continue
+		}
+		use := l.table(int(rule.Table))
+		if l.read(use, t.Word, t.Mask); t.Word < flow.MarkWord {
+			l.read(use, tunnelFlagsWord, symbolic.Whole) // it says which options the packet has
+		}
 	}
 }
 
-func (l *liveness) learnProgram(table uint8, actions []flow.Action) {
-	use := l.table(table)
-	use.programs, l.stale = append(use.programs, actions), true
+var tunnelFlagsWord = flow.TunFlags.Span().Start / 64
+
+func (l *Liveness) read(use *tableUse, word int, bits uint64) {
+	if bits&^use.live[word] != 0 {
+		use.live[word] |= bits
+		l.stale = true
+		l.grown++
+	}
+}
+
+func (l *Liveness) learnProgram(table uint8, actions []flow.Action) {
+	l.scan(l.table(int(table)), int(table), actions, flow.Header{})
+}
+
+// learnTunnel notes that output to a port reads the tunnel's key and options and, unless the port has
+// a remote address of its own, its destination.
+func (l *Liveness) learnTunnel(port *model.Port) {
+	var reads flow.Header
+	reads.Set(flow.TunID, symbolic.AllBits)
+	for word := tunnelFlagsWord; word < flow.MarkWord; word++ {
+		reads[word] = symbolic.Whole
+	}
+	if _, fixed := RemoteOf(port); !fixed {
+		reads.Set(flow.TunDst, symbolic.AllBits)
+		reads.Set(flow.TunIPv6Dst, symbolic.AllBits)
+	}
+	note(l, &l.tunnels, port.Number, &reads, 0)
+	note(l, &l.tunnels, flow.PortAny, &reads, 0)
+}
+
+// note adds to the bits that a map has for a key. With invert set, it adds those that bits lacks.
+func note[K comparable](l *Liveness, m *map[K]*flow.Header, key K, bits *flow.Header, invert uint64) {
+	known := (*m)[key]
+	if known == nil {
+		known = new(flow.Header)
+		pool.Put(m, key, known)
+	}
+	for word := flow.TunnelWord; word < flow.AnswerWord; word++ {
+		l.add(&known[word], bits[word]^invert)
+	}
 }
 
 // settle passes what is live in each table back to those that lead to it.
-func (l *liveness) settle() {
+func (l *Liveness) settle() {
 	for l.stale {
-		l.stale = l.pass()
-	}
-}
-
-func (l *liveness) pass() (grown bool) {
-	for id := groupTable; id >= 0; id-- {
-		if use := l.Tables[uint8(id)]; use != nil {
-			before := use.Live
-			for _, actions := range use.programs {
-				l.scan(use, uint8(id), actions, flow.Header{})
+		l.stale = false
+		for id := everyTable; id >= 0; id-- {
+			use := l.tables[id]
+			if use == nil {
+				continue
 			}
-			grown = grown || use.Live != before
+			for target, unwritten := range use.entered {
+				if next := l.tables[target]; next != nil {
+					l.inherit(use, &next.live, unwritten)
+				}
+			}
+			for port, reads := range l.tunnels {
+				if unwritten := use.output[port]; unwritten != nil {
+					l.inherit(use, reads, unwritten)
+				}
+			}
+			if all := l.tables[everyTable]; all != nil {
+				l.inherit(all, &use.live, &symbolic.Untouched.Free)
+			}
 		}
 	}
-	return grown
 }
 
-// scan adds to use what actions read, except for the bits of written.
-func (l *liveness) scan(use *tableUse, table uint8, actions []flow.Action, written flow.Header) {
+func (l *Liveness) inherit(use *tableUse, live, unwritten *flow.Header) {
+	for word := flow.TunnelWord; word < flow.AnswerWord; word++ {
+		l.read(use, word, live[word]&unwritten[word])
+	}
+}
+
+// scan adds to use what actions read and lead to, except for the bits of written.
+func (l *Liveness) scan(use *tableUse, table int, actions []flow.Action, written flow.Header) {
 	read := func(all ...flow.Slice) {
 		for _, s := range all {
-			if s.Field != flow.NoField && s.Span().Bits > 0 {
-				use.Live.Write(s.Span(), symbolic.AllBits, symbolic.AllBits.AndNot(written.Read(s.Span())))
+			if s.Field == flow.NoField || s.Span().Bits == 0 || s.Span().Start < 64*flow.TunnelWord {
+				continue
+			}
+			var bits flow.Header
+			bits.Write(s.Span(), symbolic.AllBits, symbolic.AllBits)
+			for word := s.Span().Start / 64; word <= (s.Span().Start+s.Span().Bits-1)/64; word++ {
+				l.read(use, word, bits[word]&^written[word])
 			}
 		}
 	}
-	enter := func(tables ...uint8) {
-		for _, id := range tables {
-			for word := flow.PipelineWord; word < flow.AnswerWord && l.Tables[id] != nil; word++ {
-				use.Live[word] |= l.Tables[id].Live[word] &^ written[word]
-			}
-		}
+	enter := func(id int) {
+		l.table(id)
+		note(l, &use.entered, id, &written, symbolic.Whole)
 	}
-	var saved []flow.Slice
+	output := func(port uint32) {
+		if port == flow.PortTable {
+			enter(0)
+		} else if IsReserved(port) && port != flow.PortController {
+			port = flow.PortAny
+		}
+		note(l, &use.output, port, &written, symbolic.Whole)
+	}
 	for _, action := range actions {
 		switch a := action.(type) {
 		case flow.SetField:
 			written.Write(a.Field.Span(), symbolic.AllBits, a.Mask)
 		case flow.Move:
-			read(a.Src)
-		case flow.StackPush:
-			saved = append(saved, a.Src)
-		case flow.StackPop:
-			// To put the input port back where it was is not to read it.
-			if top := len(saved) - 1; top >= 0 {
-				if saved[top] != a.Dst || a.Dst != flow.InPort16.Whole() {
-					use.Live.Write(saved[top].Span(), symbolic.AllBits, symbolic.AllBits)
-				}
-				saved = saved[:top]
+			if read(a.Src); a.Src.Field.Info().Needs == flow.Always {
+				written.Write(a.Dst.Span(), symbolic.AllBits, symbolic.AllBits)
 			}
+		case flow.StackPush:
+			read(a.Src)
+		case flow.StackPop:
 			written.Write(a.Dst.Span(), flow.Value{}, symbolic.AllBits)
 		case flow.GotoTable:
-			enter(a.Table)
+			enter(int(a.Table))
 		case flow.Resubmit:
-			l.scanResubmit(a, table, read, enter)
+			enter(resubmitTarget(a, table))
+			for i := 0; i < len(symbolic.Tuple) && a.CT; i++ {
+				read(flow.CTState.Whole(), symbolic.Tuple[i].Original.Whole())
+			}
 		case flow.ToGroup:
 			enter(groupTable)
 		case flow.Clone:
@@ -120,59 +197,40 @@ func (l *liveness) scan(use *tableUse, table uint8, actions []flow.Action, writt
 			forgetConnection(&written)
 			l.scan(use, table, a.Actions, written)
 			if a.Table != flow.TableAll {
-				enter(a.Table)
+				enter(int(a.Table))
 			}
 		case flow.CTClear:
 			forgetConnection(&written)
-		case flow.OutputField:
-			read(a.Src, flow.InPort.Whole())
-			enter(0)
-		default:
-			if usesReservedPort(action) {
-				read(flow.InPort.Whole())
-				enter(0)
+		case flow.Output:
+			output(a.Port)
+		case flow.Enqueue:
+			output(a.Port)
+		case flow.OutputTruncated:
+			output(a.Port)
+		case flow.Bundle:
+			for _, member := range a.Members {
+				output(member)
 			}
+		case flow.OutputField:
+			read(a.Src)
+			output(flow.PortTable)
+			output(flow.PortAny)
 		}
-	}
-	for _, s := range saved {
-		use.Live.Write(s.Span(), symbolic.AllBits, symbolic.AllBits)
 	}
 }
 
-func (l *liveness) scanResubmit(a flow.Resubmit, table uint8, read func(...flow.Slice), enter func(...uint8)) {
+func resubmitTarget(a flow.Resubmit, table int) int {
 	switch {
 	case a.Table != flow.TableAll:
-		enter(a.Table)
+		return int(a.Table)
 	case table != groupTable:
-		enter(table)
-	default: // the table of whichever rule led here
-		for id := range l.Tables {
-			enter(id)
-		}
+		return table
 	}
-	for _, pair := range symbolic.Tuple {
-		if a.CT {
-			read(flow.CTState.Whole(), pair.Original.Whole())
-		}
-	}
+	return everyTable
 }
 
 func forgetConnection(written *flow.Header) {
 	for word := flow.CTState.Span().Start / 64; word <= flow.CTTPDst.Span().Start/64; word++ {
-		written[word] = ^uint64(0)
+		written[word] = symbolic.Whole
 	}
-}
-
-// usesReservedPort reports whether an action may send to IN_PORT, TABLE or NORMAL.
-func usesReservedPort(action flow.Action) bool {
-	special := func(port uint32) bool { return port >= flow.PortInPort && port <= flow.PortNormal }
-	switch a := action.(type) {
-	case flow.Output:
-		return special(a.Port)
-	case flow.Enqueue:
-		return special(a.Port)
-	case flow.Bundle:
-		return slices.ContainsFunc(a.Members, special)
-	}
-	return false
 }

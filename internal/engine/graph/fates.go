@@ -5,6 +5,7 @@ import (
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
 )
 
 // A Fate is an end of a path as the network's users see it: its outcome and, for a packet that is
@@ -18,18 +19,16 @@ type Fate struct {
 type Fates map[Fate]map[*symbolic.Shape]bdd.Set
 
 // FatesFrom returns the fates of the packets of set from a vertex. looping is what Looping gave.
-// They last until the Graph explores again.
+// They last until the Graph explores again. The graph must not generalise addresses, and from must be a
+// start at one port.
 func (g *Graph) FatesFrom(from *Vertex, set bdd.Set, looping Answer) Fates {
 	fates := Fates{}
 	add := func(fate Fate, packet *symbolic.Shape, set bdd.Set) {
-		if !from.Resume.Bound {
-			set = g.OfAnyEntry(set)
-		}
-		if set != bdd.Empty {
+		g.withConstantRegisters(packet, set, func(packet *symbolic.Shape, set bdd.Set) {
 			shapes := fates[fate]
 			pool.Put(&shapes, packet, g.Sets.Or(shapes[packet], set))
 			fates[fate] = shapes
-		}
+		})
 	}
 	// Most packets get to few vertices, so this goes by a queue and not through the whole graph.
 	flow, queue := map[*Vertex]bdd.Set{from: set}, []*Vertex{from}
@@ -58,6 +57,49 @@ func (g *Graph) FatesFrom(from *Vertex, set bdd.Set, looping Answer) Fates {
 		add(Fate{Outcome: step.Loop}, nil, g.Sets.And(set, looping[from.Index]))
 	}
 	return fates
+}
+
+// withConstantRegisters calls do for each part of a set in which a shape's bits that come from the
+// variables of registers are the same, with those as constants and the variables forgotten.
+func (g *Graph) withConstantRegisters(packet *symbolic.Shape, set bdd.Set, do func(*symbolic.Shape, bdd.Set)) {
+	if set == bdd.Empty {
+		return
+	}
+	if g.Generalising == step.Nothing {
+		do(packet, set)
+		return
+	}
+	var used flow.Header
+	if packet != nil && len(packet.Moves) > 0 {
+		used = packet.Variables(&symbolic.Untouched.Free)
+		for word := range used {
+			used[word] &= symbolic.Registers[word]
+		}
+	}
+	for set != bdd.Empty {
+		part, constant := set, packet
+		if used != (flow.Header{}) {
+			values := symbolic.HeaderOf(g.Sets.Least(set))
+			part, constant = g.Sets.And(set, g.Sets.Cube(values[:], used[:])), new(*packet)
+			constant.Specialise(&values, &used)
+			constant = g.KeepShape(constant)
+		}
+		do(constant, symbolic.OfAnyEntry(g.Sets, part))
+		set = g.Sets.Minus(set, part)
+	}
+}
+
+// FatesAfter returns the fates of the packets that meet a tie, as they are there. They last until
+// scratch explores again.
+func (g *Graph) FatesAfter(tie Tie, scratch *Graph) Fates {
+	scratch.Generalising, scratch.Versions = step.Nothing, g.Versions
+	scratch.reset(g.Engine, g.Scope, g.memory)
+	key := tie.Vertex.vertexKey
+	key.Packet = scratch.KeepShape(key.Packet)
+	start := scratch.add(key, nil)
+	start.actions = tie.Vertex.actions
+	scratch.follow([]seed{{start, tie.Set}})
+	return scratch.FatesFrom(start, tie.Set, scratch.Looping())
 }
 
 // Map returns f with each set changed.

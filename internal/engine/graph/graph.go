@@ -1,12 +1,20 @@
 // Package graph joins the steps of all packets through a network.
+//
+// A vertex is a place and a shape, and an edge carries a set of packets. What a step gave is kept, so
+// that packets which come by later need not take it again. Questions are asked of a view: the part of
+// the graph that some packets get to. A [Graph] has one view, of all packets of a scope. A [Live] graph
+// follows its network through changes, and shows one view after another.
 package graph
 
 import (
+	"cmp"
+
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/pool"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
+	"github.com/med/med/internal/engine/table"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -18,52 +26,60 @@ import (
 type Graph struct {
 	*engine.Engine
 	Scope flow.Match
-	// Starts holds the vertex of each start.
-	Starts   []*Vertex
-	Vertices []*Vertex // each at its Index
+	// Starts holds the vertex of each start, and Vertices all those of the view, each at its Index.
+	Starts, Vertices []*Vertex
 	// Versions, if not nil, makes the graph one of several states of the network.
 	Versions Versions
-	// SkipAlike leaves out the starts that lead nowhere new. The graph then tells where packets can
-	// get, but not from where.
-	SkipAlike bool
+	// Generalising says which constants become variables. With AddressesToo, only the sets at the
+	// starts tell what packets entered with.
+	Generalising step.Generalising
 
 	places   map[vertexKey]*Vertex
-	steps    map[stepKey]stepResult
+	shared   map[sharingKey]*keptStep
 	shapes   map[uint64][]*symbolic.Shape
-	arriving [2]*symbolic.Shape // at an ordinary port and at a tunnel
-	queue    []*Vertex
-	order    []*Vertex // successors first, where the graph allows
-	cyclic   bool
-	edges    []Edge
-	shared   []*step.Exit
-	scratch  []*step.Exit
+	arriving *symbolic.Shape // the shape of the scope's packets at an ordinary port, if it was needed
+	cubes    map[flow.Header]bdd.Set
+	possible bdd.Set // Empty until it is needed
+	memory   *engine.Memory
+	lookups  *table.Lookup
+	live     *Live // nil unless the graph outlasts changes
+	view
 
 	vertexArena pool.Arena[Vertex]
-	exitArena   pool.Arena[step.Exit]
+	stepArena   pool.Arena[keptStep]
 	shapeArena  pool.Arena[symbolic.Shape]
+	// exitArena holds the exits of the view and, unless the graph is live, of its steps. runArena
+	// holds those of the step that is being taken.
+	exitArena, runArena pool.Arena[step.Exit]
+	running             bool
 }
 
 // A Vertex is a place in the network, for the packets that have one shape there.
 type Vertex struct {
 	vertexKey
 	Index int
-	// Reach holds the packets that can get here from a start. Edges that none of them takes have no To.
+	// Reach holds the packets of the view that can get here, and Edges the exits that they may take.
+	// With AddressesToo it holds more, except at a start.
 	Reach bdd.Set
 	Edges []Edge
 
-	covered bdd.Set // the packets that Edges are complete for
-	ties    []step.Tie
+	step    *keptStep
 	parent  *Vertex // the first that led here
 	actions []flow.Action
-	queued  bool
-	anyPort bool // its step holds for every input port
-	visit   uint8
+	// rank orders the vertices so that packets mostly go from a lower to a higher one.
+	rank   uint64
+	view   uint32 // the last that it was in
+	queued bool
+	visit  uint8
+	history
 }
 
 type vertexKey struct {
 	step.Place
 	// Linked says that the packets came from another node.
 	Linked bool
+	// gathers says that the vertex only hands the packets of a node's entries to where they come in.
+	gathers bool
 }
 
 // At returns the vertex's node, and the port that its packets came in by.
@@ -72,37 +88,31 @@ func (v *Vertex) At() model.End { return model.End{Node: v.Node, Port: v.Port} }
 // An Edge is an exit of a vertex.
 type Edge struct {
 	*step.Exit
+	// To is nil for an exit that ends its packets' paths.
 	To *Vertex
+	transfer
 }
 
-// A Start is a place where packets are put in.
+// A Start is a place where packets are put in. Its port may be facts.AnyEntry.
 type Start struct {
 	model.End
 	// Actions, if not nil, are performed in place of the pipeline, as for a packet-out.
 	Actions []flow.Action
-	// Except holds packets of the scope that are not put in.
-	Except bdd.Set
 }
 
-// stepKey names a step that does not depend on the input port.
-type stepKey struct {
-	node   *model.Node
-	packet *symbolic.Shape
-	own    bool
-	when   bdd.Set // the version of the node
+// KeepExit is for the steps, and returns a lasting copy of x.
+func (g *Graph) KeepExit(x *step.Exit) *step.Exit {
+	if g.running {
+		return g.runArena.CopyOf(x)
+	}
+	return g.exitArena.CopyOf(x)
 }
 
-type stepResult struct {
-	exits []*step.Exit
-	ties  []step.Tie
-}
-
-func (g *Graph) KeepExit(x *step.Exit) *step.Exit { return g.exitArena.CopyOf(x) }
-
-// KeepShape returns the one lasting shape that equals s, so that shapes compare as pointers.
+// KeepShape is for the steps. It returns the one lasting shape that equals s, so that shapes compare
+// as pointers.
 func (g *Graph) KeepShape(s *symbolic.Shape) *symbolic.Shape {
-	if first := g.arriving[0]; first != nil && first.Equal(s) {
-		return first
+	if g.arriving != nil && g.arriving.Equal(s) {
+		return g.arriving
 	}
 	hash := s.Hash()
 	for _, known := range g.shapes[hash] {
@@ -115,12 +125,64 @@ func (g *Graph) KeepShape(s *symbolic.Shape) *symbolic.Shape {
 	return kept
 }
 
-// enteringAt returns the shape of the scope's packets as they come in at a port.
-func (g *Graph) enteringAt(at model.End) *symbolic.Shape {
-	if g.arriving[0] == nil {
-		s := g.shapeArena.CopyOf(&symbolic.Shape{Free: symbolic.SteadyBits})
+// Explore follows every packet of a scope from each start. Past a limit it panics with
+// bdd.ErrTooLarge, so call it within bdd.Guard.
+func (g *Graph) Explore(e *engine.Engine, scope flow.Match, starts []Start) {
+	g.reset(e, scope, nil)
+	seeds := g.seeds[:0]
+	for _, start := range starts {
+		v := g.start(start.End)
+		v.actions, seeds = start.Actions, append(seeds, seed{v, bdd.Full})
+	}
+	g.seeds = seeds
+	g.follow(seeds)
+}
+
+// reset empties the graph. It shares the memory of another's lookups, if that is not nil.
+func (g *Graph) reset(e *engine.Engine, scope flow.Match, memory *engine.Memory) {
+	e.Complete()
+	g.Engine, g.Scope, g.arriving, g.possible, g.live = e, scope, nil, bdd.Empty, nil
+	if memory == nil {
+		memory = cmp.Or(g.memory, new(engine.Memory))
+		memory.Reset()
+		memory.Tables.Domain = nil
+	}
+	g.memory = memory
+	pool.Recycle(&g.places)
+	pool.Recycle(&g.shared)
+	pool.Recycle(&g.shapes)
+	pool.Recycle(&g.cubes)
+	g.vertexArena.Reset()
+	g.stepArena.Reset()
+	g.shapeArena.Reset()
+	g.exitArena.Reset()
+	e.Keeper = nil
+}
+
+// takeEngine readies the engine for this graph's steps, as others may have used it meanwhile.
+func (g *Graph) takeEngine() {
+	g.Complete()
+	g.Sets.Allow(max(g.Sets.Allowed(), step.BaseNodes+step.NodesPerRule*g.Size))
+	if g.Keeper != step.Keeper(g) {
+		g.lookups = g.Resume(g, g.memory)
+	}
+	g.Steady, g.Generalises, g.running = g.Versions == nil, g.Generalising, false
+}
+
+// start returns a new vertex for the packets that are put in at a port.
+func (g *Graph) start(at model.End) *Vertex {
+	if at.Port == facts.AnyEntry {
+		return g.add(vertexKey{Place: step.Place{Node: at.Node, Port: at.Port, Packet: symbolic.Untouched}, gathers: true}, nil)
+	}
+	return g.add(vertexKey{Place: step.Place{Node: at.Node, Port: at.Port, Packet: g.arrivingAt(at)}}, nil)
+}
+
+// arrivingAt returns the shape of the scope's packets as they come in at a port.
+func (g *Graph) arrivingAt(at model.End) *symbolic.Shape {
+	if g.arriving == nil || g.MarksRead && g.arriving.Free.Get(flow.PktMark).IsZero() && g.Scope.Term(flow.MarkWord).Mask == 0 {
+		s := symbolic.Shape{Free: symbolic.SteadyBits}
 		for word := flow.AnswerWord; word < flow.Words; word++ {
-			s.Free[word] = ^uint64(0)
+			s.Free[word] = symbolic.Whole
 		}
 		if g.MarksRead {
 			s.Free.Set(flow.PktMark, symbolic.AllBits)
@@ -129,118 +191,43 @@ func (g *Graph) enteringAt(at model.End) *symbolic.Shape {
 			s.Value[t.Word] = t.Value
 			s.Free[t.Word] &^= t.Mask
 		}
-		g.arriving[0] = s
+		g.arriving = g.KeepShape(&s)
 	}
 	if !facts.IsTunnel(at.Node.Ports[at.Port]) {
-		return g.arriving[0]
+		return g.arriving
 	}
-	if g.arriving[1] == nil {
-		s := *g.arriving[0]
-		for word := flow.TunnelWord; word < flow.MarkWord; word++ {
-			s.Free[word] = ^g.Scope.Term(word).Mask
-		}
-		g.arriving[1] = g.KeepShape(&s)
+	s := *g.arriving
+	for word := flow.TunnelWord; word < flow.MarkWord; word++ {
+		s.Free[word] = ^g.Scope.Term(word).Mask
 	}
-	return g.arriving[1]
-}
-
-// Explore follows every packet of a scope from each start. Past a limit it panics with
-// bdd.ErrTooLarge, so call it within bdd.Guard.
-func (g *Graph) Explore(e *engine.Engine, scope flow.Match, starts []Start) {
-	e.Complete()
-	e.Sets.Allow(max(e.Sets.Allowed(), step.BaseNodes+step.NodesPerRule*e.Size))
-	for recursive := -1; recursive != len(e.Recursive); {
-		recursive = len(e.Recursive)
-		g.reset(e, scope)
-		g.putIn(starts)
-		for i := 0; i < len(g.queue) && recursive == len(e.Recursive); i++ {
-			g.spread(g.queue[i])
-		}
-	}
-	for _, v := range g.Starts {
-		g.sort(v)
-	}
-}
-
-func (g *Graph) putIn(starts []Start) {
-	// Packets do not go back out of their port, so it takes two ports to show all that a step does.
-	const enough = 2
-	var pattern *Vertex
-	alike := 0
-	for _, start := range starts {
-		at := step.Place{Node: start.Node, Port: start.Port, Packet: g.enteringAt(start.End)}
-		packets := g.Sets.Not(start.Except)
-		follows := pattern != nil && pattern.Node == at.Node && pattern.Packet == at.Packet && pattern.Reach == packets && start.Actions == nil
-		if follows && alike >= enough {
-			continue
-		}
-		v := g.add(vertexKey{Place: at}, nil)
-		v.actions, g.Starts = start.Actions, append(g.Starts, v)
-		if g.reach(v, packets); !g.SkipAlike || at.Node.Switch == nil || packets == bdd.Empty {
-			continue
-		}
-		if g.expand(v); v.anyPort && follows {
-			alike++
-		} else if v.anyPort {
-			pattern, alike = v, 1
-		}
-	}
-}
-
-func (g *Graph) reset(e *engine.Engine, scope flow.Match) {
-	g.Engine, g.Scope, g.cyclic, g.arriving = e, scope, false, [2]*symbolic.Shape{}
-	g.Starts, g.Vertices, g.queue, g.order = g.Starts[:0], g.Vertices[:0], g.queue[:0], g.order[:0]
-	g.edges, g.shared = g.edges[:0], g.shared[:0]
-	pool.Recycle(&g.places)
-	pool.Recycle(&g.steps)
-	pool.Recycle(&g.shapes)
-	g.vertexArena.Reset()
-	g.exitArena.Reset()
-	g.shapeArena.Reset()
-	e.Prepare(g, false)
-	e.Steady = g.Versions == nil
+	return g.KeepShape(&s)
 }
 
 func (g *Graph) add(key vertexKey, parent *Vertex) *Vertex {
-	if len(g.Vertices) >= step.MaxVertices {
+	if len(g.places) >= step.MaxVertices {
 		panic(bdd.ErrTooLarge)
 	}
-	v := g.vertexArena.CopyOf(&Vertex{vertexKey: key, Index: len(g.Vertices), parent: parent})
-	g.Vertices = append(g.Vertices, v)
-	return v
+	var hops uint64
+	if parent != nil {
+		if hops = parent.rank >> 8; !key.Resume.Active || key.Resume.Table <= parent.Resume.Table {
+			hops++
+		}
+	}
+	return g.vertexArena.CopyOf(&Vertex{vertexKey: key, parent: parent, rank: hops<<8 | uint64(key.Resume.Table)})
 }
 
-func (g *Graph) reach(v *Vertex, set bdd.Set) {
-	if grown := g.Sets.Or(v.Reach, set); grown != v.Reach {
-		v.Reach = grown
-		if !v.queued {
-			v.queued, g.queue = true, append(g.queue, v)
+// link finds the vertex that an edge of from's step leads to.
+func (g *Graph) link(from *Vertex, edge *Edge) {
+	if edge.To == nil {
+		if edge.To = g.successor(from, edge.Next); g.live != nil {
+			edge.To.addCaller(from.step)
 		}
 	}
-}
-
-// spread passes the packets that reach v on to its successors.
-func (g *Graph) spread(v *Vertex) {
-	v.queued = false
-	if v.covered != bdd.Full && g.Sets.Minus(v.Reach, v.covered) != bdd.Empty {
-		g.expand(v)
-	}
-	for i := range v.Edges {
-		edge := &v.Edges[i]
-		if edge.Why != step.GoesOn {
-			continue
-		}
-		if set := g.across(*edge, v.Reach); set != bdd.Empty {
-			if edge.To == nil {
-				edge.To = g.successor(v, edge.Next)
-			}
-			g.reach(edge.To, set)
-		}
-	}
+	edge.transfer = g.transferOf(from, edge.Exit)
 }
 
 func (g *Graph) successor(from *Vertex, at step.Place) *Vertex {
-	key := vertexKey{at, from.Linked || !at.Resume.Active}
+	key := vertexKey{Place: at, Linked: from.Linked || !at.Resume.Active && !from.gathers}
 	v := g.places[key]
 	if v != nil {
 		return v
@@ -256,81 +243,4 @@ func (g *Graph) successor(from *Vertex, at step.Place) *Vertex {
 	v = g.add(key, from)
 	pool.Put(&g.places, key, v)
 	return v
-}
-
-// pastDestinations is the first variable after a packet's type and destinations.
-const pastDestinations = 4 * 64
-
-// expand gives a vertex its edges. At a port that is for all packets, so that the step serves other
-// ports too. Within a pipeline it is at first just for the destinations that get there.
-func (g *Graph) expand(v *Vertex) {
-	g.Packets = g.Sets.Not(v.covered)
-	if v.Resume.Active && v.covered == bdd.Empty {
-		g.Packets = g.Sets.Sometimes(v.Reach, pastDestinations)
-	}
-	g.Packets = g.Sets.And(g.Packets, g.boundValues(v))
-	v.covered = g.Sets.Or(v.covered, g.Packets)
-	g.scratch = g.scratch[:0]
-	if g.Versions == nil {
-		g.gather(v, bdd.Full)
-	} else {
-		g.gatherVersions(v)
-	}
-	first := len(g.edges)
-	g.edges = append(g.edges, v.Edges...)
-	for _, x := range g.scratch {
-		g.edges = append(g.edges, Edge{Exit: x})
-	}
-	v.Edges = g.edges[first:len(g.edges):len(g.edges)]
-}
-
-// gather appends a vertex's exits to g.scratch.
-func (g *Graph) gather(v *Vertex, version bdd.Set) {
-	if end, ok := step.Refused(v.Place); ok && v.actions == nil {
-		g.scratch = append(g.scratch, g.KeepExit(&step.Exit{End: end, When: bdd.Full, May: bdd.Full, Out: flow.PortAny}))
-		return
-	}
-	result := g.stepOf(v, version)
-	v.ties = append(v.ties, result.ties...)
-	for _, x := range result.exits {
-		g.scratch = g.AppendFrom(g.scratch, x, v.Place)
-	}
-}
-
-func (g *Graph) stepOf(v *Vertex, version bdd.Set) stepResult {
-	r := g.Engine
-	key := stepKey{v.Node, v.Packet, v.Node.Router != nil && v.Port == facts.OwnPackets, version}
-	sharable := !v.Resume.Active && v.actions == nil && (v.Node.Router == nil || !facts.Switched(v.Node, v.Port))
-	if sharable {
-		if result, ok := g.steps[key]; ok {
-			v.anyPort = true
-			return result
-		}
-	}
-	r.Entering = !v.Linked && !v.Resume.Bound
-	g.Step(v.Place, v.actions, nil)
-	first := len(g.shared)
-	g.shared = append(g.shared, r.JoinExits()...)
-	result := stepResult{g.shared[first:], append([]step.Tie(nil), r.Ties...)}
-	if v.anyPort = sharable && !r.ReadInPort; v.anyPort {
-		pool.Put(&g.steps, key, result)
-	}
-	return result
-}
-
-// sort puts v into g.order after its successors, and notes a cycle.
-func (g *Graph) sort(v *Vertex) {
-	const entered, left = 1, 2
-	if v.visit != 0 {
-		g.cyclic = g.cyclic || v.visit == entered
-		return
-	}
-	v.visit = entered
-	for _, edge := range v.Edges {
-		if edge.To != nil {
-			g.sort(edge.To)
-		}
-	}
-	v.visit = left
-	g.order = append(g.order, v)
 }

@@ -15,24 +15,51 @@ import (
 // packets outside the vertex's Reach.
 type Answer []bdd.Set
 
+// orNil returns nil for an Answer that has no packet.
+func (a Answer) orNil() Answer {
+	if !slices.ContainsFunc(a, func(set bdd.Set) bool { return set != bdd.Empty }) {
+		return nil
+	}
+	return a
+}
+
 // A Goal picks edges, mostly by their End. The packets that take one have reached the goal.
 type Goal func(*Vertex, *step.Exit) bool
 
 // Arrival is the Goal of getting where a packet is meant to.
 func Arrival(_ *Vertex, x *step.Exit) bool { return x.Arrives() }
 
+// OutsideVirtual calls ask, whose questions do not look into virtual switches: a packet that gets to one
+// counts as having reached any goal that it surely must, and none that it possibly can.
+//
+// What a virtual network delivers is judged by the connections of its hosts. To work it out for all packets,
+// forged ones too, would cost a hundred times as much, and tell of losses that nobody has.
+func (g *Graph) OutsideVirtual(ask func()) {
+	g.opaque = len(g.Network.Hosts) > 0
+	defer func() { g.opaque = false }()
+	ask()
+}
+
+func (g *Graph) isOpaque(v *Vertex) bool { return g.opaque && g.Virtual(v.Node) }
+
 // solve finds the least or the greatest Answer in which each vertex has what eval gives it.
 func (g *Graph) solve(initial bdd.Set, eval func(*Vertex, Answer) bdd.Set) Answer {
 	answer := make(Answer, len(g.Vertices))
 	if initial != bdd.Empty {
-		for i := range answer {
-			answer[i] = initial
+		for i, v := range g.Vertices {
+			if answer[i] = initial; g.live != nil {
+				answer[i] = v.Reach
+			}
 		}
 	}
 	for changed := true; changed; {
 		changed = false
 		for _, v := range g.order {
-			if set := eval(v, answer); set != answer[v.Index] {
+			set := eval(v, answer)
+			if initial != bdd.Empty && g.live != nil && g.cyclic {
+				set = g.Sets.And(set, v.Reach) // so that it only shrinks
+			}
+			if set != answer[v.Index] {
 				answer[v.Index], changed = set, g.cyclic
 			}
 		}
@@ -45,7 +72,7 @@ func (g *Graph) solve(initial bdd.Set, eval func(*Vertex, Answer) bdd.Set) Answe
 func (g *Graph) Possibly(goal Goal, avoid func(*Vertex) bool) Answer {
 	return g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
 		set := bdd.Empty
-		if avoid != nil && avoid(v) {
+		if avoid != nil && avoid(v) || g.isOpaque(v) {
 			return set
 		}
 		for _, edge := range v.Edges {
@@ -88,6 +115,9 @@ func (g *Graph) SurelyOrLooping(goal Goal) Answer { return g.forEveryChoice(bdd.
 
 func (g *Graph) forEveryChoice(initial bdd.Set, goal Goal) Answer {
 	return g.solve(initial, func(v *Vertex, answer Answer) bdd.Set {
+		if g.isOpaque(v) {
+			return bdd.Full
+		}
 		set := bdd.Empty
 		for _, edge := range v.Edges {
 			if goal(v, edge.Exit) {
@@ -98,85 +128,6 @@ func (g *Graph) forEveryChoice(initial bdd.Set, goal Goal) Answer {
 		}
 		return g.Sets.Always(set, symbolic.FirstChoice)
 	})
-}
-
-// Looping returns the packets of which, for some choice, some copy loops, or nil if none does.
-func (g *Graph) Looping() Answer {
-	if !g.cyclic {
-		return nil
-	}
-	answer := g.solve(bdd.Full, g.onward)
-	if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return g.Sets.Meets(answer[v.Index], v.Reach) }) {
-		return nil
-	}
-	return answer
-}
-
-// Outliving returns the packets that can get through at least ttl nodes that lower their TTL, without
-// looping. It is nil if none can. looping is what Looping gave.
-func (g *Graph) Outliving(ttl int, looping Answer) Answer {
-	ages := func(v *Vertex) bool {
-		return !v.Resume.Active && (v.Node.Router != nil && v.Port != facts.OwnPackets || v.Packet.Aged)
-	}
-	longest := make([]int, len(g.Vertices))
-	for _, v := range g.order {
-		for _, edge := range v.Edges {
-			if edge.To != nil {
-				longest[v.Index] = max(longest[v.Index], longest[edge.To.Index])
-			}
-		}
-		longest[v.Index] += int(symbolic.Truth(ages(v)))
-	}
-	if len(longest) == 0 || slices.Max(longest) < ttl {
-		return nil
-	}
-	// answer holds those that get through as many such nodes as there have been rounds.
-	answer := g.solve(bdd.Full, func(v *Vertex, _ Answer) bdd.Set {
-		if looping == nil {
-			return bdd.Full
-		}
-		return g.Sets.Not(looping[v.Index])
-	})
-	finite := answer
-	for round := range ttl {
-		fewer := answer
-		answer = g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
-			switch {
-			case !ages(v):
-				return g.Sets.And(finite[v.Index], g.onward(v, answer))
-			case round == 0:
-				return finite[v.Index]
-			}
-			return g.Sets.And(finite[v.Index], g.onward(v, fewer))
-		})
-		if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return answer[v.Index] != bdd.Empty }) {
-			return nil
-		}
-	}
-	return answer
-}
-
-// Cycle returns the vertices of a cycle that the least packet of set can go round from v, and all
-// the packets that can go round it from its first vertex. set must be a part of looping at v, and not empty.
-func (g *Graph) Cycle(v *Vertex, set bdd.Set, looping Answer) ([]*Vertex, bdd.Set) {
-	packet := g.Sets.Least(set)
-	var path []*Vertex
-	var taken []bdd.Set
-	for !slices.Contains(path, v) {
-		edge := v.Edges[slices.IndexFunc(v.Edges, func(edge Edge) bool {
-			return edge.To != nil && g.Sets.Holds(edge.May, packet) && g.Sets.Holds(g.beyond(edge, looping), packet)
-		})]
-		if edge.Binds != bdd.Empty {
-			packet = append(packet, g.Sets.Least(edge.Binds)...)
-			slices.Sort(packet)
-		}
-		path, taken, v = append(path, v), append(taken, edge.May), edge.To
-	}
-	first, round := slices.Index(path, v), bdd.Full
-	for _, may := range taken[first:] {
-		round = g.Sets.And(round, may)
-	}
-	return path[first:], round
 }
 
 // Flow returns the packets that can get to each vertex, when those of from are put in.
@@ -208,6 +159,9 @@ func (g *Graph) Ends(flow Answer, which Goal) iter.Seq2[*Vertex, *step.Exit] {
 			here := v.Reach
 			if flow != nil {
 				here = flow[v.Index]
+			}
+			if here == bdd.Empty || g.isOpaque(v) {
+				continue
 			}
 			for _, edge := range v.Edges {
 				if edge.Why != step.GoesOn && which(v, edge.Exit) && g.Sets.Meets(here, edge.May) && !yield(v, edge.Exit) {
@@ -245,16 +199,19 @@ type Tie struct {
 // Harmless reports whether the tie makes no difference even within its step.
 func (g *Graph) Harmless(t Tie) bool {
 	return !slices.ContainsFunc(t.Vertex.Edges, func(edge Edge) bool {
-		return g.Sets.Given(edge.May, t.Var, false) != g.Sets.Given(edge.May, t.Var, true)
+		return g.Sets.Meets(g.Sets.Differ(g.Sets.Given(edge.May, t.Var, false), g.Sets.Given(edge.May, t.Var, true)), t.Set)
 	})
 }
 
-// Ties yields each tie.
+// Ties yields each tie that a real packet can meet.
 func (g *Graph) Ties() iter.Seq[Tie] {
 	return func(yield func(Tie) bool) {
 		for _, v := range g.Vertices {
-			for _, t := range v.ties {
-				if set := g.Sets.And(t.Set, v.Reach); set != bdd.Empty && !yield(Tie{v, t.Rule, t.V, set}) {
+			if v.step == nil {
+				continue
+			}
+			for _, t := range v.step.ties {
+				if set := g.Sets.And(g.Sets.And(t.Set, g.Possible()), v.Reach); set != bdd.Empty && !yield(Tie{v, t.Rule, t.V, set}) {
 					return
 				}
 			}
@@ -267,9 +224,40 @@ func (g *Graph) Ties() iter.Seq[Tie] {
 func (g *Graph) ForKnownHosts(ip, mac bool) bdd.Set {
 	set := bdd.Empty
 	for by, wanted := range [...]bool{facts.ByIP: ip, facts.ByMAC: mac} {
-		if wanted && g.arriving[0] != nil {
-			set = g.Sets.Or(set, g.ForHosts(g.arriving[0], facts.Address(by)))
+		if wanted && g.arriving != nil {
+			set = g.Sets.Or(set, g.ForHosts(g.arriving, facts.Address(by)))
 		}
 	}
 	return set
+}
+
+// ForOwnHosts returns the packets that enter at a start with the address of a host at their own entry.
+func (g *Graph) ForOwnHosts(start *Vertex) (set bdd.Set) {
+	entries := []facts.Entry{start.At()}
+	if start.gathers {
+		entries = g.AppendEntries(nil, start.Node)
+	}
+	for _, entry := range entries {
+		own := bdd.Empty
+		for _, host := range g.HostsAt(entry) {
+			for _, by := range [...]facts.Address{facts.ByIP, facts.ByMAC} {
+				if m := facts.HostMatch(host, by, true); len(m.Terms) > 0 {
+					own = g.Sets.Or(own, g.arrivingAt(entry).Meeting(g.Sets, m.Terms))
+				}
+			}
+		}
+		if start.gathers {
+			own = g.Sets.And(own, facts.EnteredAt(g.Sets, entry.Port))
+		}
+		set = g.Sets.Or(set, own)
+	}
+	return set
+}
+
+// Possible returns the headers that real packets can have.
+func (g *Graph) Possible() bdd.Set {
+	if g.possible == bdd.Empty {
+		g.possible = symbolic.Possible(g.Sets)
+	}
+	return g.possible
 }

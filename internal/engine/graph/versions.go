@@ -1,9 +1,6 @@
 package graph
 
 import (
-	"slices"
-
-	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/state/model"
 )
@@ -16,29 +13,11 @@ type Versions interface {
 	Each(node *model.Node, visit func(version bdd.Set))
 }
 
-// gatherVersions appends to g.scratch the exits of every version of a vertex's node, each for the
-// states that have it.
-func (g *Graph) gatherVersions(v *Vertex) {
-	g.Versions.Each(v.Node, func(version bdd.Set) {
-		first := len(g.scratch)
-		if g.gather(v, version); version == bdd.Full {
-			return
-		}
-		exits := g.scratch[first:]
-		g.scratch = g.scratch[:first]
-		for _, x := range exits {
-			when, may := g.Sets.And(x.When, version), g.Sets.And(x.May, version)
-			i := slices.IndexFunc(g.scratch[:first], func(y *step.Exit) bool {
-				return y.End == x.End && y.Out == x.Out && y.Steering == x.Steering && y.Next == x.Next && y.Binds == x.Binds
-			})
-			if i < 0 {
-				guarded := g.KeepExit(x)
-				guarded.When, guarded.May = when, may
-				g.scratch = append(g.scratch, guarded)
-			} else {
-				twin := g.scratch[i]
-				twin.When, twin.May = g.Sets.Or(twin.When, when), g.Sets.Or(twin.May, may)
-			}
-		}
-	})
+// eachVersion calls visit in each state of a node: without Versions, just once.
+func (g *Graph) eachVersion(node *model.Node, visit func(version bdd.Set)) {
+	if g.Versions == nil {
+		visit(bdd.Full)
+	} else {
+		g.Versions.Each(node, visit)
+	}
 }

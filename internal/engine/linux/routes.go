@@ -27,15 +27,18 @@ const legacyTOS = 0x1c
 
 // routeBy routes t's packets by one table, and returns those that it has no route for.
 func (r *Router) routeBy(t *step.Thread, l lookup, rule *routing.Rule, id uint32) *step.Thread {
+	if r.Steady {
+		r.Reads.Routes = append(r.Reads.Routes, r.KeepShape(t.Packet))
+	}
 	table := r.At.Node.Router.Tables[id]
 	if table == nil {
 		return t
 	}
-	unknown := t.Packet.Free
+	value, unknown := t.Packet.Within(r.Sets, t.Set)
 	if l.ipv6 { // a route for other sources hides the plain one of its prefix
 		unknown.Set(flow.IPv6Src, symbolic.AllBits)
 	}
-	routes := table.AppendMeeting(nil, &t.Packet.Value, &unknown)
+	routes := table.AppendMeeting(nil, &value, &unknown)
 	slices.SortFunc(routes, func(a, b *model.Route) int {
 		return cmp.Or(b.Dst.Bits()-a.Dst.Bits(), a.Dst.Addr().Compare(b.Dst.Addr()), b.From.Bits()-a.From.Bits(), int(b.TOS)-int(a.TOS),
 			cmp.Compare(a.Metric, b.Metric), preference(b)-preference(a), cmp.Compare(a.Order, b.Order))

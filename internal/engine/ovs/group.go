@@ -13,6 +13,7 @@ import (
 func (r *Pipeline) group(t *step.Thread, id uint32, at frame) {
 	sw := r.At.Node.Switch
 	group := sw.Groups[id]
+	r.Reads.Groups = true
 	switch {
 	case group == nil && sw.Config.GroupsUnknown:
 		r.GiveUp(t, step.End{Why: step.NotDumped, Name: fmt.Sprintf("group %d is not in the dump; add the output of ovs-ofctl dump-groups", id)})
@@ -59,6 +60,7 @@ func (r *Pipeline) usable(group *flow.Group) []flow.Bucket {
 
 // bucketLive reports whether a bucket can be chosen. watching lists the groups on the way to it.
 func (r *Pipeline) bucketLive(group *flow.Group, b flow.Bucket, watching []uint32) bool {
+	r.Reads.Ports = append(r.Reads.Ports, b.WatchPort)
 	switch {
 	case group.Type == flow.GroupTypeSelect && b.Weight == 0:
 		return false
@@ -73,6 +75,7 @@ func (r *Pipeline) bucketLive(group *flow.Group, b flow.Bucket, watching []uint3
 }
 
 func (r *Pipeline) bundle(t *step.Thread, a flow.Bundle, at frame) {
+	r.Reads.Ports = append(r.Reads.Ports, a.Members...)
 	live := slices.DeleteFunc(slices.Clone(a.Members), func(port uint32) bool {
 		return port == flow.PortController || !facts.IsReserved(port) && !facts.PortLive(r.At.Node, port)
 	})

@@ -3,6 +3,7 @@ package ovs
 import (
 	"slices"
 
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
@@ -65,9 +66,48 @@ func (r *ports) carrying(t *step.Thread, c vlanConfig) bdd.Set {
 
 // normal floods a copy of t's packets within their VLAN, and keeps t.
 func (r *ports) normal(t *step.Thread) {
+	r.Assume(r.At.Node, step.NothingLearnt, "")
+	r.Reads.AllPorts = true
+	port, alike := r.typicalPort(t)
+	if !alike {
+		r.eachInPort(t, func(t *step.Thread) { r.switchFrom(t, inPort(t), inPort(t)) })
+		return
+	}
+	// The step then serves every input port, and leaves it to its caller to spare that one.
+	r.switchFrom(t, port, flow.PortUnset)
+}
+
+// typicalPort returns a port that NORMAL treats as it does each that t's packets may have come in by.
+// That takes a switch whose ports are all alike, in no bond, and of which two are flooded to.
+func (r *ports) typicalPort(t *step.Thread) (typical uint32, ok bool) {
 	node, in := r.At.Node, inPort(t)
-	r.Assume(node, step.NothingLearnt, "")
-	r.ReadInPort = true
+	if r.Concrete || r.fromAnyPort(t) || in != r.At.Port || in != facts.AnyEntry && (facts.IsReserved(in) || node.Ports[in] == nil && node.Status.PortsListed) {
+		return 0, false
+	}
+	var first vlanConfig
+	flooded := 0
+	for _, port := range r.Of(node).Ports {
+		if node.Ports[port] == nil && node.Status.PortsListed {
+			continue
+		}
+		c := vlansOf(node.Ports[port])
+		if typical == 0 {
+			typical, first = port, c
+		}
+		if c.Bond != "" || c.VLANMode != first.VLANMode || c.native != first.native || !slices.Equal(c.Trunks, first.Trunks) {
+			return 0, false
+		}
+		if floods(node, port, false) {
+			flooded++
+		}
+	}
+	return typical, flooded >= 2
+}
+
+// switchFrom is normal for packets that came in by a port, or by one like it. It floods to all but
+// spared, which is PortUnset if the caller of the step is to leave the input port out.
+func (r *ports) switchFrom(t *step.Thread, in, spared uint32) {
+	node := r.At.Node
 	ingress, first := vlansOf(node.Ports[in]), len(r.Exits)
 	t.End = step.End{Why: step.NotForwarded, Name: "NORMAL has no other port for it in its VLAN"}
 	admitted := t.Set
@@ -82,7 +122,7 @@ func (r *ports) normal(t *step.Thread) {
 		admitted = r.Sets.Minus(admitted, t.Packet.MeetingAny(r.Sets, linkProtocols))
 	}
 	if admitted != bdd.Empty {
-		r.rewriter.withCleanTags(r.Fork(t, admitted), 0, func(t *step.Thread) { r.enterVLAN(t, in, ingress) })
+		r.rewriter.withCleanTags(r.Fork(t, admitted), 0, func(t *step.Thread) { r.enterVLAN(t, spared, ingress) })
 	}
 
 	sent := bdd.Empty
@@ -93,7 +133,7 @@ func (r *ports) normal(t *step.Thread) {
 }
 
 // enterVLAN puts its VLAN into the tag of each frame that a port takes, and floods it there.
-func (r *ports) enterVLAN(t *step.Thread, in uint32, ingress vlanConfig) {
+func (r *ports) enterVLAN(t *step.Thread, spared uint32, ingress vlanConfig) {
 	var untagged *step.Thread
 	if ingress.VLANMode != "" && ingress.VLANMode != "trunk" {
 		untagged, t = r.Split(t, r.InVLAN(t, 0))
@@ -103,23 +143,23 @@ func (r *ports) enterVLAN(t *step.Thread, in uint32, ingress vlanConfig) {
 			r.rewriter.clearTags(untagged, 1)
 		}
 		r.Write(untagged, symbolic.VlanStack[0], symbolic.BitString{Value: flow.Uint(flow.VLANPresent | uint64(ingress.native))}, flow.Uint(0x1fff))
-		r.floodVLAN(untagged, in, ingress)
+		r.floodVLAN(untagged, spared, ingress)
 	}
 	if t != nil && ingress.VLANMode != "access" {
 		if t, _ = r.Split(t, r.carrying(t, ingress)); t != nil {
-			r.floodVLAN(t, in, ingress)
+			r.floodVLAN(t, spared, ingress)
 		}
 	}
 }
 
 // floodVLAN sends t's packets, whose tag holds their VLAN, to each other port or bond of that VLAN.
-func (r *ports) floodVLAN(t *step.Thread, in uint32, ingress vlanConfig) {
+func (r *ports) floodVLAN(t *step.Thread, spared uint32, ingress vlanConfig) {
 	node := r.At.Node
 	var targets [][]uint32
 	bonds := map[string]int{}
 	for _, port := range r.Of(node).Ports {
 		bond := vlansOf(node.Ports[port]).Bond
-		if port == in || !floods(node, port, false) || bond != "" && bond == ingress.Bond {
+		if port == spared || !floods(node, port, false) || bond != "" && bond == ingress.Bond {
 			continue
 		}
 		if i, ok := bonds[bond]; ok && bond != "" {
@@ -134,9 +174,13 @@ func (r *ports) floodVLAN(t *step.Thread, in uint32, ingress vlanConfig) {
 		if carried == nil {
 			continue
 		}
+		first := len(r.Exits)
 		r.Choose(carried, len(members), func(i int) string { return "bond member " + flow.PortID(members[i]) }, func(t *step.Thread, i int) {
 			r.leaveVLAN(t, members[i], egress)
 		})
+		for i := first; i < len(r.Exits) && spared == flow.PortUnset; i++ {
+			r.Exits[i].NotFrom = members[0]
+		}
 	}
 }
 

@@ -28,12 +28,8 @@ func (r *Pipeline) output(t *step.Thread, port uint32, at frame) {
 	case flow.PortController:
 		r.ports.toController(t, step.End{Why: step.SentToController})
 	case flow.PortInPort:
-		r.ReadInPort = true
-		if back := inPort(t); facts.IsReserved(back) {
-			t.End = step.End{Why: step.MissingPort, Number: back}
-		} else {
-			r.ports.send(t, back, false)
-		}
+		r.ports.eachInPort(t, r.ports.sendBack)
+		return
 	case flow.PortNormal:
 		defer r.MarkFlooded(len(r.Exits))
 		r.ports.normal(t)
@@ -48,8 +44,43 @@ func (r *Pipeline) output(t *step.Thread, port uint32, at frame) {
 	r.Keep(t)
 }
 
+// eachInPort calls do with t's packets, for each port that they may have come in by. do keeps them.
+func (r *ports) eachInPort(t *step.Thread, do func(*step.Thread)) {
+	r.ReadInPort = true
+	if inPort(t) != facts.AnyEntry {
+		do(t)
+		return
+	}
+	r.Reads.AllPorts = true
+	for _, port := range r.Of(r.At.Node).Ports {
+		var entered *step.Thread
+		if entered, t = r.Split(t, facts.EnteredAt(r.Sets, port)); entered != nil {
+			base := len(r.Threads)
+			r.SetField(entered, flow.InPort, flow.Uint(uint64(port)))
+			do(entered)
+			for _, kept := range r.Threads[base:] {
+				r.SetField(kept, flow.InPort, flow.Uint(facts.AnyEntry))
+			}
+		}
+	}
+	if t != nil { // no packet comes in by a port that the switch lacks
+		r.Keep(t)
+	}
+}
+
+// sendBack sends a copy of t's packets out of their input port, and keeps t.
+func (r *ports) sendBack(t *step.Thread) {
+	if back := inPort(t); facts.IsReserved(back) {
+		t.End = step.End{Why: step.MissingPort, Number: back}
+	} else {
+		r.send(t, back, false)
+	}
+	r.Keep(t)
+}
+
 // outputTruncated is output for the few kinds of port that take a part of a packet.
 func (r *ports) outputTruncated(t *step.Thread, port uint32) {
+	r.Reads.Ports = append(r.Reads.Ports, port)
 	if facts.IsReserved(port) || facts.IsPatch(r.At.Node.Ports[port]) {
 		t.End = step.End{Why: step.NotForwarded, Name: "port " + flow.PortID(port) + " takes no truncated packets"}
 	} else {
@@ -71,6 +102,7 @@ func floods(node *model.Node, number uint32, all bool) bool {
 }
 
 func (r *ports) flood(t *step.Thread, all bool) {
+	r.Reads.AllPorts = true
 	t.End = step.End{Why: step.NotForwarded, Name: "there is no other port to flood to"}
 	for _, port := range r.Of(r.At.Node).Ports {
 		if floods(r.At.Node, port, all) {
@@ -91,6 +123,7 @@ func (r *Pipeline) outputField(t *step.Thread, src flow.Slice, at frame) {
 		}
 		return
 	}
+	r.Reads.AllPorts = true
 	reserved := []uint32{flow.PortInPort, flow.PortTable, flow.PortNormal, flow.PortFlood, flow.PortAll, flow.PortController}
 	for _, port := range append(reserved, r.Of(r.At.Node).Ports...) {
 		if src.Bits < 16 && uint16(port)>>src.Bits != 0 {
@@ -116,10 +149,30 @@ func (r *ports) send(t *step.Thread, number uint32, guard bool) {
 			t.SentTo = number
 		}
 	}
+	if node := r.At.Node; guard && r.fromAnyPort(t) && (node.Wires[number] != nil || facts.IsTunnel(node.Ports[number])) {
+		// The caller of the step takes only edge ports for input ports.
+		var back *step.Thread
+		if back, t = r.Split(r.Fork(t, t.Set), facts.EnteredAt(r.Sets, number)); back != nil {
+			r.SetField(back, flow.InPort, flow.Uint(uint64(number)))
+			r.sendCopy(back, number, guard, again)
+		}
+	}
+	if t != nil {
+		r.sendCopy(t, number, guard, again)
+	}
+}
+
+// fromAnyPort reports whether t's input port is a variable that may name a link too.
+func (r *ports) fromAnyPort(t *step.Thread) bool {
+	return r.At.Resume.Active && r.Generalises == step.AddressesToo && inPort(t) == facts.AnyEntry
+}
+
+// sendCopy is the rest of send. again says that a copy has gone to the port before.
+func (r *ports) sendCopy(t *step.Thread, number uint32, guard, again bool) {
 	first := len(r.Exits)
 	r.transmit(t, number)
 	notFrom := number
-	if t.InPortWritten && inPort(t) != step.TheEntry {
+	if t.InPortWritten && inPort(t) != facts.AnyEntry {
 		guard, notFrom = guard && inPort(t) == number, step.FromNoPort
 	}
 	if !guard || number == 0 {
@@ -138,6 +191,7 @@ func (r *ports) send(t *step.Thread, number uint32, guard bool) {
 func (r *ports) transmit(t *step.Thread, number uint32) {
 	node := r.At.Node
 	port, wire := node.Ports[number], node.Wires[number]
+	r.Reads.Ports = append(r.Reads.Ports, number)
 	switch {
 	case number == flow.PortLocal:
 		r.onWire(t, func(t *step.Thread) { r.toLocal(t, port, wire) })

@@ -113,12 +113,17 @@ func (r *Pipeline) endCopy(base, firstExit int) {
 func (r *Pipeline) apply(t *step.Thread, actions []flow.Action, at frame) {
 	base := len(r.Threads)
 	r.Keep(t)
+	flood := floodIn(t, actions)
 	for i, action := range actions {
+		if flood.left > 0 && steers(action) {
+			r.beforeCopy(base, &flood)
+		}
 		if !r.Concrete && len(r.Threads) > base+1 && steers(action) {
+			r.forgetDead(base, actions[i:], at)
 			r.Merge(base)
 		}
 		here := at
-		here.last = at.last && i == len(actions)-1
+		here.last = at.last && i == len(actions)-1 && flood.sent == bdd.Empty
 		r.Each(base, func(t *step.Thread) {
 			if r.Performed++; r.Performed > step.MaxActions {
 				return
@@ -132,6 +137,7 @@ func (r *Pipeline) apply(t *step.Thread, actions []flow.Action, at frame) {
 			}
 		})
 	}
+	r.afterFlood(base, &flood)
 	for _, t := range r.Threads[base:] {
 		if t.Skips == step.SkipList {
 			t.Skips = step.SkipNothing
@@ -269,7 +275,7 @@ func (r *Pipeline) enterTable(t *step.Thread, key *symbolic.Shape, table uint8, 
 	if table <= at.table {
 		next.depth++
 	}
-	if at.last && t.Unseen == nil && t.ActionSet == nil && !t.Sent && (table < at.table || r.forgets(t, table)) {
+	if at.last && t.Unseen == nil && t.ActionSet == nil && !t.Sent && r.handsOver(t, at, next) {
 		r.MarkSent(t)
 		r.handOver(t, step.Resume{SameTranslation: true, Resubmitted: !honourMiss, Table: table, Depth: next.depth, Passes: r.At.Resume.Passes})
 		r.Keep(t)

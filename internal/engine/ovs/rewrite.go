@@ -88,10 +88,6 @@ func (r *rewriter) load(t *step.Thread, src flow.Slice) symbolic.BitString {
 
 // store writes the masked bits of b to those of t's packets that have the field, and keeps all.
 func (r *rewriter) store(t *step.Thread, dst flow.Slice, b symbolic.BitString, mask flow.Value) {
-	if b.HoldsBound() && !symbolic.InRegisters(dst.Field.Span().Start) {
-		r.eachValue(t, b, func(t *step.Thread, b symbolic.BitString) { r.store(t, dst, b, mask) })
-		return
-	}
 	if dst.Field == flow.IPTOS {
 		mask = mask.AndNot(ecnBits.Shr(dst.Offset))
 	}

@@ -1,6 +1,7 @@
 package ovs
 
 import (
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/engine/table"
@@ -11,22 +12,7 @@ import (
 // runTable looks t's packets up as if they had the header key, and performs what each meets.
 func (r *Pipeline) runTable(t *step.Thread, key *symbolic.Shape, at frame, honourMiss bool) {
 	base := len(r.Tables.Claims)
-	missed := t.Set
-	if table := r.At.Node.Switch.Tables[at.table]; table != nil && table.Rules.Len() > 0 {
-		r.ReadInPort = r.ReadInPort || table.InPortRules > 0
-		if frag, ok := key.Constant(flow.IPFrag.Span()); ok && frag.Lo&flow.FragAny != 0 {
-			// Open vSwitch looks every fragment up without its ports, so that all go one way.
-			key = r.ShapeArena.CopyOf(key)
-			key.Set(flow.TCPSrc, flow.Value{})
-			key.Set(flow.TCPDst, flow.Value{})
-		}
-		if r.Steady && at.table > 0 {
-			missed = r.Tables.Divide(table, at.table, key, t.Set)
-		} else {
-			missed = r.Tables.Match(table, key, t.Set, true)
-			r.Tables.JoinClaims(base)
-		}
-	}
+	missed := r.lookup(key, at.table, t.Set)
 	for i, end := base, len(r.Tables.Claims); i < end; i++ {
 		c, u := r.Tables.Claims[i], t
 		if c.Set != t.Set {
@@ -39,6 +25,33 @@ func (r *Pipeline) runTable(t *step.Thread, key *symbolic.Shape, at frame, honou
 		t.Set = missed
 		r.miss(t, at, honourMiss)
 	}
+}
+
+// lookup leaves the claims on some packets on their stack, and returns the packets that meet no rule.
+func (r *Pipeline) lookup(key *symbolic.Shape, id uint8, packets bdd.Set) (missed bdd.Set) {
+	if matched := r.Of(r.At.Node).Matched[id]; matched != nil && !matched.Get(flow.InPort).IsZero() {
+		r.ReadInPort = true
+		if key.Value.Get(flow.InPort).Lo == facts.AnyEntry {
+			key = r.ShapeArena.CopyOf(key)
+			key.Value.Set(flow.InPort, flow.Value{})
+			key.Free.Set(flow.InPort, symbolic.AllBits)
+		}
+	}
+	if frag, ok := key.Constant(flow.IPFrag.Span()); ok && frag.Lo&flow.FragAny != 0 {
+		// Open vSwitch looks every fragment up without its ports, so that all go one way.
+		key = r.ShapeArena.CopyOf(key)
+		key.Set(flow.TCPSrc, flow.Value{})
+		key.Set(flow.TCPDst, flow.Value{})
+	}
+	flows := r.At.Node.Switch.Tables[id]
+	switch {
+	case r.Steady:
+		return r.Tables.Divide(id, key, packets)
+	case flows == nil:
+		return packets
+	}
+	defer r.Tables.JoinClaims(len(r.Tables.Claims))
+	return r.Tables.Match(flows, key, packets, true)
 }
 
 func (r *Pipeline) runRule(t *step.Thread, c table.Claim, at frame) {

@@ -34,6 +34,7 @@ func tunnelFields(addr netip.Addr) (src, dst flow.Field) {
 
 // tunnel sends t's packets to the machine that owns the tunnel's remote address.
 func (r *ports) tunnel(t *step.Thread, port *model.Port) {
+	r.Reads.OtherNodes = true
 	if key, fixed := tunnelKey(port, "out_key"); fixed {
 		r.SetField(t, flow.TunID, flow.Uint(key))
 	}

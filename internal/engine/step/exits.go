@@ -2,16 +2,13 @@ package step
 
 import (
 	"github.com/med/med/internal/engine/facts"
-	"github.com/med/med/internal/engine/pool"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/state/model"
 )
 
 // Abort fails the translation of t's packets.
 func (r *Run) Abort(t *Thread, limit string) {
-	if r.At.Resume.SameTranslation {
-		pool.Put(&r.Recursive, r.At.Node, true)
-	}
 	if t.Set = r.Sets.Minus(t.Set, r.Aborted); t.Set != bdd.Empty {
 		r.Aborted = r.Sets.Or(r.Aborted, t.Set)
 		r.Finish(t, End{Why: Exhausted, Name: limit})
@@ -24,24 +21,6 @@ func (r *Run) GiveUp(t *Thread, end End) {
 	r.Finish(t, end)
 	t.Skips = SkipCopy
 	r.Keep(t)
-}
-
-// JoinExits merges those of a step's many exits that differ only in their packets.
-func (r *Run) JoinExits() []*Exit {
-	if len(r.Exits) <= 16 && len(r.Ties) == 0 {
-		return r.Exits
-	}
-	seen := make(map[Exit]*Exit, len(r.Exits))
-	kept := r.Exits[:0]
-	for _, x := range r.Exits {
-		key := Exit{End: x.End, Out: x.Out, Steering: x.Steering, Next: x.Next, Binds: x.Binds, by: x.by, NotFrom: x.NotFrom}
-		if twin := seen[key]; twin != nil {
-			twin.When, twin.May, twin.Alone = r.Sets.Or(twin.When, x.When), r.Sets.Or(twin.May, x.May), r.Sets.Or(twin.Alone, x.Alone)
-		} else {
-			seen[key], kept = x, append(kept, x)
-		}
-	}
-	return kept
 }
 
 func (r *Run) CrossAll(t *Thread, out uint32, peers []model.End) {
@@ -83,3 +62,23 @@ func (r *Run) Deliver(t *Thread, out uint32) {
 		r.Finish(wrong, End{Why: WrongHost, Number: out}).Out = out
 	}
 }
+
+// A Way is what two exits have in common if they differ only in their packets.
+type Way struct {
+	end      End
+	out      uint32
+	steering Steering
+	by       facts.Address
+	next     Place
+	assigns  symbolic.Assignment
+	nests    bool
+	notFrom  uint32
+}
+
+// Way returns that of an exit.
+func (x *Exit) Way() Way {
+	return Way{x.End, x.Out, x.Steering, x.by, x.Next, x.Assigns, x.Nests, x.NotFrom}
+}
+
+// SameWay reports whether two exits differ only in their packets.
+func (x *Exit) SameWay(y *Exit) bool { return x.Out == y.Out && x.Why == y.Why && x.Way() == y.Way() }

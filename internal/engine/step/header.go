@@ -50,6 +50,9 @@ func (r *Run) WithPorts(t *Thread) bdd.Set {
 	return r.Sets.Or(r.Holding(t, flow.TCPDst), r.Sets.Or(r.Holding(t, flow.UDPDst), r.Holding(t, flow.SCTPDst)))
 }
 
+// UsualTTL is what most hosts send with. A free TTL is taken to be at least that.
+const UsualTTL = 64
+
 // Lower lowers a TTL, unless it expires. A free one is taken to be high enough, and stays as it is.
 func (r *Run) Lower(t *Thread, ttl flow.Field) bool {
 	value, known := t.Packet.Constant(ttl.Span())

@@ -2,33 +2,50 @@ package step
 
 import (
 	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/pool"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
 )
 
+// hostSets remembers what ForHosts has answered, as the many exits of a graph ask about few shapes.
+type hostSets struct {
+	index any // the hosts that the sets are of
+	sets  map[string]bdd.Set
+}
+
+// addressBits has the bits that tell which host a packet is for.
+var addressBits = func() (h flow.Header) {
+	for _, f := range [...]flow.Field{flow.EthType, flow.IPDst, flow.IPv6Dst, flow.EthDst} {
+		h.Set(f, symbolic.AllBits)
+	}
+	return h
+}()
+
 // ForHosts returns the packets that are for some known host by one kind of address.
 func (r *Run) ForHosts(packet *symbolic.Shape, by facts.Address) bdd.Set {
-	// The many exits of a step ask about one shape.
-	memo := &r.hostMemo[by]
-	if memo.known && memo.packet.Equal(packet) {
-		return memo.set
+	index, memo := &r.HostIndex.By[by], &r.hostSets
+	if index.Len() == 0 {
+		return bdd.Empty
 	}
-	set := bdd.Empty
-	r.matches = r.HostIndex.By[by].AppendMeeting(r.matches[:0], &packet.Value, &packet.Free)
+	if memo.index != any(r.HostIndex) {
+		*memo = hostSets{index: r.HostIndex}
+	}
+	var buffer [128]byte
+	name := packet.AppendName(append(buffer[:0], byte(by)), &addressBits)
+	set, known := memo.sets[string(name)]
+	if known {
+		return set
+	}
+	r.matches = index.AppendMeeting(r.matches[:0], &packet.Value, &packet.Free)
 	for _, m := range r.matches {
 		set = r.Sets.Or(set, packet.Meeting(r.Sets, m.Terms))
 	}
 	if len(r.matches) > 1 {
-		*memo = hostMemo{true, *packet, set}
+		pool.Put(&memo.sets, string(name), set)
 	}
 	return set
-}
-
-type hostMemo struct {
-	known  bool
-	packet symbolic.Shape
-	set    bdd.Set
 }
 
 // forHostsElsewhere returns the packets that are for a known host, and for none at a port.

@@ -27,13 +27,14 @@ type Resume struct {
 	// SameTranslation says that Open vSwitch goes on with one translation, where ct begins another.
 	SameTranslation bool
 	Resubmitted     bool // the table's miss configuration does not apply
-	Bound           bool // the entry is in variables
 	Table           uint8
 	Depth           uint8
 	Passes          uint8 // through the connection tracker
-	By              facts.Address
-	Stack           *pool.List[symbolic.BitString]
-	ActionSet       *pool.List[flow.Action]
+	// Inline says that the packets were followed with [Run.Inline] so far, and must be from here on.
+	Inline    bool
+	By        facts.Address
+	Stack     *pool.List[symbolic.BitString]
+	ActionSet *pool.List[flow.Action]
 }
 
 // An Exit is one way that some packets leave a step: to another place, or to their End.
@@ -45,8 +46,11 @@ type Exit struct {
 	Out      uint32
 	Steering Steering
 
-	Next  Place   // its packet is set for an exit that ends too, where that is of use
-	Binds bdd.Set // the values of the entry's variables, or Empty
+	Next Place // its packet is set for an exit that ends too, where that is of use
+	// Assigns has the values that some variables have from Next on.
+	Assigns symbolic.Assignment
+	// Nests says that the packets go one level deeper, or through ct, and that Next does not count that.
+	Nests bool
 	by    facts.Address
 	Trail *pool.List[Use]
 	// A switch does not send a packet back out of its input port. The step leaves that to its
@@ -92,6 +96,45 @@ type Tie struct {
 	Set  bdd.Set
 }
 
+// ReplaceTies returns ties with fresh ones in the place of those for the packets of a set.
+func ReplaceTies(sets *bdd.Space, ties, fresh []Tie, set bdd.Set) []Tie {
+	var kept []Tie
+	for _, t := range ties {
+		if t.Set = sets.Minus(t.Set, set); t.Set != bdd.Empty {
+			kept = append(kept, t)
+		}
+	}
+	return append(kept, fresh...)
+}
+
+// Reads is what a step has read of the network, besides flow tables and its node's settings.
+type Reads struct {
+	// Ports has those of a switch that packets were sent to. AllPorts says that any may matter.
+	Ports    []uint32
+	AllPorts bool
+	Groups   bool
+	// Routes has the shapes that were looked up in routing tables.
+	Routes []*symbolic.Shape
+	// OtherNodes says that the ports, addresses or settings of any node may matter.
+	OtherNodes bool
+}
+
+// Generalising says which constants may become variables between steps. More lets more packets share a
+// step. But a variable that is assigned to no longer tells what the packet entered with.
+type Generalising uint8
+
+// The degrees of generalising.
+const (
+	OnlyRegisters Generalising = iota
+	Nothing
+	AddressesToo
+)
+
+// MaxUncounted is how many exits that nest a packet can take in a row without being near a limit of
+// Open vSwitch. With AddressesToo, steps do not count those. So the packets that take more must be
+// followed again, with [Run.Inline].
+const MaxUncounted = 31
+
 // A Keeper makes lasting what a step returns.
 type Keeper interface {
 	KeepShape(*symbolic.Shape) *symbolic.Shape
@@ -104,26 +147,28 @@ type Run struct {
 	Sets *bdd.Space
 	// Assumed gathers what the answers so far rest on.
 	Assumed map[Assumption]bool
-	// Recursive holds the switches where a cloned packet ran into a limit, which takes the other
-	// copies with it, so that clones cannot be followed apart.
-	Recursive map[*model.Node]bool
 
 	Keeper
 	Concrete bool // a single packet: keep trails, and merge nothing
 	// Steady says that the tables stay as they are until the next begin, so partitions can be kept.
-	Steady   bool
-	At       Place
-	Packets  bdd.Set // those of the shape that are to be run
-	Entering bool    // the packets are in the node where they were put in, and not yet bound
+	Steady bool
+	// Generalises says which constants may become variables between steps.
+	Generalises Generalising
+	// Inline says that the step must go on to the end of the translation, and hand no copy over to another.
+	Inline  bool
+	At      Place
+	Packets bdd.Set // those of the shape that are to be run
 
 	Exits []*Exit
 	Ties  []Tie
 	// ReadInPort says that the exits hold only for this input port.
 	ReadInPort bool
+	// Reads has what else the exits rest on.
+	Reads Reads
 
 	Threads   []*Thread // a stack, on which each action leaves the threads that go on
 	matches   []*flow.Match
-	hostMemo  [facts.ByMAC + 1]hostMemo
+	hostSets  hostSets
 	Multiple  bdd.Set // the packets of the current copy that took several exits
 	Aborted   bdd.Set // the packets whose translation failed
 	NextVar   bdd.Var
@@ -137,13 +182,14 @@ type Run struct {
 // Begin prepares for the steps of one trace or graph.
 func (r *Run) Begin(k Keeper, concrete bool) {
 	r.Keeper, r.Concrete, r.Steady, r.Packets = k, concrete, false, bdd.Full
-	r.hostMemo[facts.ByIP].known, r.hostMemo[facts.ByMAC].known = false, false
+	r.hostSets = hostSets{}
 }
 
 // Start begins a step, and returns the thread of all its packets.
 func (r *Run) Start(at Place, trail *pool.List[Use]) *Thread {
 	r.At, r.Exits, r.Ties, r.Threads = at, r.Exits[:0], r.Ties[:0], r.Threads[:0]
 	r.ReadInPort, r.Multiple, r.Aborted, r.NextVar, r.Performed = false, bdd.Empty, bdd.Empty, symbolic.FirstChoice, 0
+	r.Reads = Reads{Ports: r.Reads.Ports[:0], Routes: r.Reads.Routes[:0]}
 	r.threadArena.Reset()
 	r.ShapeArena.Reset()
 	return r.threadArena.CopyOf(&Thread{Set: r.Packets, Packet: at.Packet, Entered: at.Packet, Trail: trail})
@@ -206,49 +252,6 @@ func (r *Run) Leaving(t *Thread, keep int) *symbolic.Shape {
 	return r.KeepShape(r.ShapeArena.CopyOf(&left))
 }
 
-// Refused returns the end of all packets that come in at a port which takes none.
-func Refused(at Place) (End, bool) {
-	port := at.Node.Ports[at.Port]
-	switch {
-	case port == nil || at.Resume.Active || at.Node.Status.Absent:
-		return End{}, false
-	case port.Dead && at.Port != flow.PortLocal:
-		return End{Why: DeadIngress, Number: at.Port}, true
-	case port.Config&flow.NoReceive != 0:
-		return End{Why: NotForwarded, Name: "the input port is set to no-receive"}, true
-	}
-	return End{}, false
-}
-
-// AppendFrom appends what an exit amounts to for packets that came in at a port.
-func (r *Run) AppendFrom(exits []*Exit, x *Exit, at Place) []*Exit {
-	alone := x.Alone
-	if at.Port == TheEntry && x.NotFrom < flow.PortMax {
-		back := EnteredAt(r.Sets, x.NotFrom)
-		onward := r.KeepExit(x)
-		onward.When, onward.May = r.Sets.Minus(x.When, back), r.Sets.Minus(x.May, back)
-		exits, alone = append(exits, onward), r.Sets.And(alone, back)
-	} else if x.NotFrom == fromAnyPort || x.NotFrom != at.Port && x.NotFrom != FromNoPort {
-		return append(exits, x)
-	}
-	add := func(when bdd.Set, excused bool) {
-		if when != bdd.Empty {
-			exits = append(exits, r.KeepExit(&Exit{
-				End:  End{Why: Hairpin, Number: x.Out, Excused: excused || x.Next.Packet.Guessed},
-				When: when, May: r.Sets.Sometimes(when, symbolic.FirstChoice),
-				Out: flow.PortAny, Steering: x.Steering, Next: Place{Packet: x.Next.Packet}, Trail: x.Trail,
-			}))
-		}
-	}
-	lost := alone
-	if at.Node.Wires[x.Out] == nil {
-		lost = r.Sets.And(lost, r.forHostsElsewhere(x.Next.Packet, model.End{Node: at.Node, Port: x.Out}, x.by))
-	}
-	add(lost, false)
-	add(r.Sets.Minus(alone, lost), true)
-	return exits
-}
-
 // Limits of the model. Past one of them the answer is Unknown.
 const (
 	MaxPaths    = 4096    // of one traced packet
@@ -264,12 +267,4 @@ const (
 // Assume notes what an answer rests on.
 func (r *Run) Assume(node *model.Node, what Assumed, detail string) {
 	pool.Put(&r.Assumed, Assumption{what, node, detail}, true)
-}
-
-// TheEntry is the input port of a vertex that serves many entries. It is a reserved number that has
-// no meaning in OpenFlow. Which entry it is, the input port of the original header says.
-const TheEntry = 0xfffffff0
-
-func EnteredAt(sets *bdd.Space, port uint32) bdd.Set {
-	return symbolic.Untouched.Having(sets, flow.InPort.Span(), flow.Uint(uint64(port)))
 }

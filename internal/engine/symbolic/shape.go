@@ -7,6 +7,7 @@ package symbolic
 
 import (
 	"cmp"
+	"encoding/binary"
 	"math/bits"
 	"slices"
 
@@ -14,8 +15,9 @@ import (
 	"github.com/med/med/internal/packet/flow"
 )
 
-// A Shape gives a packet's current header in terms of its original one. A bit that is not free has
-// its value. A free bit is the original bit at the same place, unless moves names another.
+// A Shape gives a packet's current header in terms of variables. A bit that is not free has its value.
+// A free bit is the variable at the same place, unless Moves names another. The variables hold the
+// header that the packet entered with, until [Shape.Generalise] assigns to some.
 type Shape struct {
 	Value, Free flow.Header // value is zero where free is set
 	Moves       []Move      // in order of to; replaced, never changed
@@ -291,40 +293,18 @@ func Truth(b bool) bdd.Set {
 // TrueFirst orders true before false.
 func TrueFirst(a, b bool) int { return cmp.Compare(Truth(b), Truth(a)) }
 
-// The words of reg0 to reg15.
-var (
-	FirstRegister = flow.Reg0.Span().Start / 64
-	PastRegisters = flow.CTState.Span().Start / 64
-)
-
-func InRegisters(bit int) bool { return bit/64 >= FirstRegister && bit/64 < PastRegisters }
-
-// HoldsBound reports whether some bit comes from a register that was bound.
-func (s *Shape) HoldsBound() bool {
-	unmoved := 0
-	for _, free := range s.Free[FirstRegister:PastRegisters] {
-		unmoved += bits.OnesCount64(free)
+// AppendName appends bytes that are the same for two shapes exactly if they agree in the masked bits.
+func (s *Shape) AppendName(name []byte, mask *flow.Header) []byte {
+	for word, bits := range mask {
+		if bits != 0 {
+			name = binary.LittleEndian.AppendUint64(name, s.Value[word]&bits)
+			name = binary.LittleEndian.AppendUint64(name, s.Free[word]&bits)
+		}
 	}
 	for _, m := range s.Moves {
-		if InRegisters(int(m.From)) {
-			return true
-		} else if InRegisters(int(m.To)) {
-			unmoved--
+		if mask[m.To/64]>>(63-m.To%64)&1 != 0 {
+			name = binary.LittleEndian.AppendUint32(name, uint32(m.To)<<16|uint32(m.From))
 		}
 	}
-	return unmoved > 0
-}
-
-// IsBound reports whether the bit at a place comes from a register that was bound.
-func (b BitString) IsBound(i int) bool {
-	return b.Free.Shr(i).Lo&1 != 0 && InRegisters(int(b.From[i]))
-}
-
-func (b BitString) HoldsBound() bool {
-	for i := range b.From {
-		if b.IsBound(i) {
-			return true
-		}
-	}
-	return false
+	return name
 }

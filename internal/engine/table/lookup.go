@@ -21,22 +21,16 @@ type Lookup struct {
 	// Claims is a stack, on which each lookup leaves its result.
 	Claims []Claim
 
-	// doubts and tied number the variables of uncertain and tied rules.
-	doubts, tied map[*model.Rule]bdd.Var
-	partitions   map[string]*partition
-	name         []byte
-	rules        []*model.Rule
-	cubes        []bdd.Cube
-	bids         []bdd.Bid
-	shares       []bdd.Share
-}
+	// Used has the partitions that the step has read.
+	Used []*Partition
+	// Memory is what outlasts a step. Its owner sets it.
+	*Memory
 
-// Reset forgets what was worked out for the steps so far.
-func (r *Lookup) Reset() {
-	r.rules, r.Claims = r.rules[:0], r.Claims[:0]
-	pool.Recycle(&r.partitions)
-	pool.Recycle(&r.doubts)
-	pool.Recycle(&r.tied)
+	name   []byte
+	rules  []*model.Rule
+	cubes  []bdd.Cube
+	bids   []bdd.Bid
+	shares []bdd.Share
 }
 
 // A Claim is the packets that meet a rule. For a set of packets, one rule stands for all that have
@@ -51,7 +45,8 @@ type Claim struct {
 // Match appends to r.claims who gets which of the packets of rest, and returns those left over.
 func (r *Lookup) Match(table *model.Table, key *symbolic.Shape, rest bdd.Set, conjunctions bool) bdd.Set {
 	base := len(r.rules)
-	r.rules = table.Rules.AppendMeeting(r.rules, &key.Value, &key.Free)
+	value, unknown := key.Within(r.Sets, rest)
+	r.rules = table.Rules.AppendMeeting(r.rules, &value, &unknown)
 	rules := r.rules[base:]
 	if missed, ok := r.lookupPrefixes(rules, key, rest); ok {
 		r.rules = r.rules[:base]
@@ -67,6 +62,7 @@ func (r *Lookup) Match(table *model.Table, key *symbolic.Shape, rest bdd.Set, co
 		return cmp.Or(cmp.Compare(a.Program, b.Program), len(a.Match.Opaque)-len(b.Match.Opaque))
 	})
 	for len(rules) > 0 && rest != bdd.Empty {
+		r.Sets.Spend()
 		n := 1
 		for n < len(rules) && rules[n].Priority == rules[0].Priority {
 			n++
@@ -174,6 +170,10 @@ func (r *Lookup) breakTie(c *Claim, later []Claim, overlap bdd.Set) {
 	}
 }
 
+func compareClaims(a, b Claim) int {
+	return cmp.Compare(uint64(a.Rule.Program)<<8|uint64(a.By), uint64(b.Rule.Program)<<8|uint64(b.By))
+}
+
 // JoinClaims merges the settled claims from base up that lead to the same actions.
 func (r *Lookup) JoinClaims(base int) {
 	claims := r.Claims[base:]
@@ -181,9 +181,7 @@ func (r *Lookup) JoinClaims(base int) {
 		return
 	}
 	if !r.Concrete {
-		slices.SortStableFunc(claims, func(a, b Claim) int {
-			return cmp.Or(cmp.Compare(a.Rule.Program, b.Rule.Program), cmp.Compare(a.By, b.By))
-		})
+		slices.SortStableFunc(claims, compareClaims)
 	}
 	kept := r.Claims[:base]
 	for _, c := range claims {

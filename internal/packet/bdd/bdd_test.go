@@ -64,6 +64,15 @@ func TestOperationsAgreeWithTruthTables(t *testing.T) {
 			sometimes = given(sometimes, v, false) | given(sometimes, v, true)
 			always = given(always, v, false) & given(always, v, true)
 		}
+		cube, exists, restricted := Full, x, x
+		for v := range Var(variables) {
+			if value := random.IntN(2) == 0; random.IntN(2) == 0 {
+				cube = s.And(cube, s.Literal(first+v, value, Full))
+				exists, restricted = given(exists, v, false)|given(exists, v, true), given(restricted, v, value)
+			}
+		}
+		var value, mask [2]uint64
+		s.Prefix(cube, value[:], mask[:])
 		other := NewSpace(MaxNodes)
 		for name, pair := range map[string][2]Set{
 			"And":       {s.And(a, b), fromTable(s, x&y)},
@@ -73,11 +82,18 @@ func TestOperationsAgreeWithTruthTables(t *testing.T) {
 			"Sometimes": {s.Sometimes(a, first+from), fromTable(s, sometimes)},
 			"Always":    {s.Always(s.Not(a), first+from), fromTable(s, always)},
 			"Given":     {s.Given(a, first+from, true), fromTable(s, given(x, from, true))},
+			"Differ":    {s.Differ(a, b), fromTable(s, x^y)},
+			"Exists":    {s.Exists(a, cube), fromTable(s, exists)},
+			"Restrict":  {s.Restrict(a, cube), fromTable(s, restricted)},
+			"Prefix":    {s.Cube(value[:], mask[:]), cube},
 			"Copier":    {other.Copier(s)(a), fromTable(other, x)},
 		} {
 			if pair[0] != pair[1] {
 				t.Fatalf("%s is wrong for %#x, %#x and variables [%d, %d)", name, x, y, from, to)
 			}
+		}
+		if s.Covers(b, a) != (x&^y == 0) || !s.Covers(a, s.And(a, b)) {
+			t.Fatalf("Covers is wrong for %#x and %#x", x, y)
 		}
 		if s.Meets(a, b) != (x&y != 0) {
 			t.Fatalf("Meets is wrong for %#x and %#x", x, y)

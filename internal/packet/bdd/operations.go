@@ -2,16 +2,20 @@ package bdd
 
 import "math/bits"
 
-// The operations that are remembered. Those from opForget on carry a variable in their high bits.
+// The operations that are remembered. Each may carry a variable, or two offsets, in its high bits.
 const (
 	opAnd = iota + 1
 	opOr
 	opMinus
 	opMeets
+	opExceeds
 	opForget
 	opAlways
 	opGiven
-	opBits = 3
+	opExists
+	opRestrict
+	opRename
+	opBits = 4
 )
 
 // Literal returns the strings of rest in which v has the given value.
@@ -45,148 +49,10 @@ func (s *Space) compare(first Var, value, mask uint64, same, other Set) Set {
 	return same
 }
 
-// And returns the intersection.
-func (s *Space) And(a, b Set) Set {
-	if a > b {
-		a, b = b, a
-	}
-	switch a {
-	case Empty, b:
-		return a
-	case Full:
-		return b
-	}
-	return s.apply(opAnd, a, b)
-}
-
-// Or returns the union.
-func (s *Space) Or(a, b Set) Set {
-	if a > b {
-		a, b = b, a
-	}
-	switch a {
-	case Empty, b:
-		return b
-	case Full:
-		return a
-	}
-	return s.apply(opOr, a, b)
-}
-
-// Minus returns the strings of a that are not in b.
-func (s *Space) Minus(a, b Set) Set {
-	switch {
-	case a == Empty || b == Full || a == b:
-		return Empty
-	case b == Empty:
-		return a
-	}
-	return s.apply(opMinus, a, b)
-}
-
-// Not returns the complement.
-func (s *Space) Not(a Set) Set { return s.Minus(Full, a) }
-
-// A side is a node, less its first bits. It is made a Set only if an operation needs it.
-type side struct {
-	set  Set
-	past Var // how many bits are gone
-}
-
-// align splits two sets at the longest run that both treat as one test.
-func (s *Space) align(a, b Set) (test node, same, other [2]side) {
-	x, y := s.nodes[a], s.nodes[b]
-	rest := func(set Set, n node, bits Var) side {
-		if bits == n.bits {
-			return side{set: n.same}
-		}
-		return side{set, bits}
-	}
-	if x.v < y.v {
-		length := min(x.bits, y.v-x.v)
-		return x.head(length, 0, 0), [2]side{rest(a, x, length), {set: b}}, [2]side{{set: x.other}, {set: b}}
-	}
-	if y.v < x.v {
-		length := min(y.bits, x.v-y.v)
-		return y.head(length, 0, 0), [2]side{{set: a}, rest(b, y, length)}, [2]side{{set: a}, {set: y.other}}
-	}
-	length := min(x.bits, y.bits)
-	length -= Var(bits.Len64(x.value>>(x.bits-length) ^ y.value>>(y.bits-length)))
-	if length == 0 {
-		return x.head(1, 0, 0), [2]side{rest(a, x, 1), {set: y.other}}, [2]side{{set: x.other}, rest(b, y, 1)}
-	}
-	return x.head(length, 0, 0), [2]side{rest(a, x, length), rest(b, y, length)}, [2]side{{set: x.other}, {set: y.other}}
-}
-
-func (s *Space) realise(x side) Set {
-	if x.past == 0 {
-		return x.set
-	}
-	return s.after(s.nodes[x.set], x.past)
-}
-
-func (s *Space) combine(op uint32, pair [2]side) Set {
-	a, b := pair[0], pair[1]
-	switch {
-	case op == opOr:
-		if a.set == Full || b.set == Full {
-			return Full
-		}
-		return s.Or(s.realise(a), s.realise(b))
-	case a.set == Empty:
-		return Empty
-	case op == opMinus:
-		if b.set == Full {
-			return Empty
-		}
-		return s.Minus(s.realise(a), s.realise(b))
-	case b.set == Empty:
-		return Empty
-	case op == opAnd:
-		return s.And(s.realise(a), s.realise(b))
-	case a.set == Full || b.set == Full || s.Meets(s.realise(a), s.realise(b)):
-		return Full
-	}
-	return Empty
-}
-
-func (s *Space) apply(op uint32, a, b Set) Set {
-	if known := s.recall(op, a, b); known.op == op && known.a == a && known.b == b {
-		return known.set
-	}
-	n, same, other := s.align(a, b)
-	n.other = s.combine(op, other)
-	var set Set
-	if op == opMeets {
-		if set = n.other; set == Empty {
-			set = s.combine(op, same)
-		}
-	} else {
-		switch n.same = s.combine(op, same); n {
-		case s.nodes[a]:
-			set = a
-		case s.nodes[b]:
-			set = b
-		default:
-			set = s.reduce(n)
-		}
-	}
-	*s.recall(op, a, b) = result{op, a, b, set}
-	return set
-}
-
-// Meets reports whether a and b share a string. It costs less than And.
-func (s *Space) Meets(a, b Set) bool {
-	if a == Empty || b == Empty {
-		return false
-	}
-	return a == Full || b == Full || a == b || s.apply(opMeets, a, b) == Full
-}
-
 // below rebuilds a set down to the variable v, and has change give each part from there on.
 // The operation is remembered under op and with.
 func (s *Space) below(set Set, v Var, op uint32, with Set, change func(Set) Set) Set {
-	if set <= Full {
+	if !s.mayTest(set, v) {
 		return set
 	}
 	op |= uint32(v) << opBits

@@ -39,6 +39,14 @@ type Space struct {
 	unique []Set // an open-addressed index of nodes, at most half full
 	memo   []result
 	limit  int
+	depths []depth // of the last variable that each node leads to
+	// moves has those of each Renaming, and renamings finds one by its moves.
+	moves     [][]Move
+	renamings map[string]Renaming
+	// Poll, if not nil, is called every few milliseconds of work. An error ends the operation, as
+	// ErrTooLarge does.
+	Poll func() error
+	work uint32
 }
 
 // A node compares the variables from v with the lowest bits of value, and leads to same or other.
@@ -63,14 +71,21 @@ func NewSpace(limit int) *Space {
 		unique: make([]Set, 64),
 		memo:   make([]result, 32),
 		limit:  limit,
+		depths: make([]depth, 2),
 	}
 }
 
-// Guard runs work, and returns ErrTooLarge if that is what it panicked with.
+// A stop is what an operation panics with when Poll has returned an error.
+type stop struct{ err error }
+
+// Guard runs work, and returns ErrTooLarge or the error of Poll if an operation ended with that.
 // The Space and its Sets stay valid.
 func Guard(work func()) (err error) {
 	defer func() {
-		if cause := recover(); cause == any(ErrTooLarge) {
+		cause := recover()
+		if stopped, ok := cause.(stop); ok {
+			err = stopped.err
+		} else if cause == any(ErrTooLarge) {
 			err = ErrTooLarge
 		} else if cause != nil {
 			panic(cause)
@@ -78,6 +93,22 @@ func Guard(work func()) (err error) {
 	}()
 	work()
 	return nil
+}
+
+// Spend counts work that the caller has done, as if it were one step of an operation. A loop that
+// may run for long without any operation calls it, so that Poll is heard.
+func (s *Space) Spend() {
+	if s.work++; s.work%(1<<14) == 0 {
+		s.poll()
+	}
+}
+
+func (s *Space) poll() {
+	if s.Poll != nil {
+		if err := s.Poll(); err != nil {
+			panic(stop{err})
+		}
+	}
 }
 
 // Allow sets the size at which the Space gives up.
@@ -91,7 +122,8 @@ func (s *Space) Len() int { return len(s.nodes) }
 
 // Reset forgets every Set and keeps the memory.
 func (s *Space) Reset() {
-	s.nodes = s.nodes[:2]
+	s.nodes, s.depths = s.nodes[:2], s.depths[:2]
+	s.moves, s.renamings = nil, nil
 	clear(s.unique)
 	clear(s.memo)
 }
@@ -162,7 +194,7 @@ func (s *Space) intern(n node) Set {
 	}
 	set := Set(len(s.nodes))
 	*slot = set
-	s.nodes = append(s.nodes, n)
+	s.nodes, s.depths = append(s.nodes, n), append(s.depths, max(depthOf(n.v), s.depths[n.same], s.depths[n.other]))
 	if 2*len(s.nodes) > len(s.unique) {
 		s.grow()
 	}

@@ -79,8 +79,8 @@ func Follow(ctx context.Context, recording *playback.Recording, options Options,
 	return run.Finish(ctx)
 }
 
-// A checkRun is a checker that a player feeds.
-type checkRun struct {
+// A Run is a checker that a player feeds.
+type Run struct {
 	*Checker
 	recording *playback.Recording
 	Player    *playback.Player
@@ -92,9 +92,13 @@ type checkRun struct {
 	// late holds those that waited for long within the span, and lastDump is when the last wait ended.
 	late     []*model.Node
 	lastDump time.Time
+	// unchecked holds the last steps, as long as they only add rules.
+	unchecked additions
+	opening   opening
 }
 
-func BeginCheck(ctx context.Context, recording *playback.Recording, options Options) (*checkRun, error) {
+// BeginCheck returns a run that stands at the start of a recording.
+func BeginCheck(ctx context.Context, recording *playback.Recording, options Options) (*Run, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
@@ -111,7 +115,10 @@ func BeginCheck(ctx context.Context, recording *playback.Recording, options Opti
 		}
 	}
 	player := source.Begin()
-	run := &checkRun{Checker: NewChecker(player.Network, options.Only, obligations), recording: source, Player: player, options: options}
+	run := &Run{Checker: NewChecker(player.Network, options.Only, obligations), recording: source, Player: player, options: options}
+	if options.Progress != nil {
+		run.Progress = run.showProgress
+	}
 	run.awaited = map[*model.Node]time.Time{}
 	if options.Since != (playback.Moment{}) {
 		since, err := source.Resolve(options.Since)
@@ -124,25 +131,62 @@ func BeginCheck(ctx context.Context, recording *playback.Recording, options Opti
 }
 
 // Advance checks each state up to the end of the span.
-func (r *checkRun) Advance(ctx context.Context) error {
+func (r *Run) Advance(ctx context.Context) error {
 	const progressEvery = 1 << 10
 	for step, err := range r.Player.Steps(ctx, r.options.Until) {
-		if err == nil && r.Take != nil {
+		switch {
+		case err != nil:
+		case r.Take != nil:
 			err = r.Take(step)
-		} else if err == nil {
-			err = r.ObserveStep(ctx, step)
+		case len(step.Changes) == 0:
+		case r.opens(step):
+			r.opening.add(step)
+		case r.opening.last == nil && len(r.unchecked.changes) < maxAdditions && r.onlyAdds(step):
+			r.unchecked.add(step)
+		default:
+			if err = r.catchUp(ctx, step.Changes); err == nil {
+				err = r.ObserveStep(ctx, step)
+			}
 		}
 		if err != nil {
 			return err
 		}
-		if id := step.Event.ID; r.options.Progress != nil && id != 0 && id%progressEvery == 0 {
-			r.options.Progress(int64(id-r.recording.First), int64(r.recording.Last-r.recording.First))
+		if id := step.Event.ID; r.Progress != nil && id != 0 && id%progressEvery == 0 {
+			r.Progress(1)
 		}
 	}
-	return nil
+	return r.catchUp(ctx, nil)
 }
 
-func (r *checkRun) ObserveStep(ctx context.Context, step *playback.Step) error {
+// showProgress reports the events before the present one, and a share of that. Where there are few, it
+// counts each as a thousand, so that the share shows.
+func (r *Run) showProgress(share float64) {
+	first := r.recording.First
+	done, total := float64(max(r.Player.Moment().Event, first)-first), float64(r.recording.Last-first+1)
+	if scale := 1000.0; total < scale {
+		done, share, total = done*scale, share*scale, total*scale
+	}
+	r.options.Progress(int64(done+share), int64(total))
+}
+
+// catchUp checks the steps that were put off. The network has since had the later changes too.
+func (r *Run) catchUp(ctx context.Context, later []model.Change) error {
+	a := &r.unchecked
+	if len(a.changes) == 0 && r.opening.last == nil {
+		return nil
+	}
+	model.Undo(later)
+	defer model.Redo(later)
+	if r.opening.last != nil {
+		return r.ObserveStep(ctx, r.opening.take())
+	}
+	err := r.observeAdditions(ctx, a, 0, len(a.changes))
+	a.messages, a.changes = a.messages[:0], a.changes[:0]
+	return err
+}
+
+// ObserveStep checks the state after a step that the player has just made.
+func (r *Run) ObserveStep(ctx context.Context, step *playback.Step) error {
 	if len(step.Changes) == 0 {
 		return nil
 	}
@@ -153,7 +197,7 @@ func (r *checkRun) ObserveStep(ctx context.Context, step *playback.Step) error {
 }
 
 // await keeps account of the time that goes unchecked before a node's rules are first known.
-func (r *checkRun) await(node *model.Node, now playback.Moment) {
+func (r *Run) await(node *model.Node, now playback.Moment) {
 	since, waiting := r.awaited[node]
 	if !waiting {
 		r.awaited[node] = now.Time
@@ -162,7 +206,7 @@ func (r *checkRun) await(node *model.Node, now playback.Moment) {
 	}
 }
 
-func (r *checkRun) Finish(ctx context.Context) (verdict.Report, error) {
+func (r *Run) Finish(ctx context.Context) (verdict.Report, error) {
 	if err := r.conclude(ctx, cause.Trigger{At: r.Player.Moment()}); err != nil {
 		return verdict.Report{}, err
 	}

@@ -1,8 +1,9 @@
 package check
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"slices"
 
 	"github.com/med/med/internal/engine"
@@ -19,47 +20,57 @@ import (
 )
 
 // A Checker keeps the findings of a network up to date as that changes.
+//
+// The first state is surveyed: its packets are cut into slices, which the processors share. From the
+// first update on it keeps a live graph. That tells which steps an update has changed. If those alone
+// show the update to be harmless, that is all. Otherwise the checker reviews the affected packets from
+// every entry, before and after.
 type Checker struct {
 	Net    *model.Network
 	Engine *engine.Engine
-	only   []verdict.Kind
 	Policy []policy.Obligation
-	ledger
-
-	// lapsed holds the packets that were delivered from an entry once, and are not surely now.
-	lapsed symptom.Traffic
-	// watched holds the packets whose every change needs a review: those that have lapsed, have a
-	// symptom, or meet a tie.
-	watched bdd.Set
+	// Domain, if not nil, holds the only packets to check. It tests only bits that no rule rewrites.
+	Domain []flow.Match
 	// Known holds the nodes whose rules have been known at some time.
 	Known map[*model.Node]bool
+	// Progress, if not nil, is told how far a long piece of work has come, from 0 to 1.
+	Progress func(share float64)
+	ledger
+
+	only []verdict.Kind
+	// lapsed holds the packets that were delivered from an entry once, and are not surely now.
+	lapsed symptom.Traffic
+	// unplugged holds the packets for the subnets of dead links between routers.
+	unplugged bdd.Set
 	// settled says that the state has been tested as a snapshot, and has not changed since.
 	settled bool
-	// abandoned holds the scopes that were too complex, and are not tried again.
-	abandoned []flow.Match
+	// abandoned says that the network has outgrown a limit, so that nothing more is checked.
+	abandoned bool
+
+	// live is nil until an update needs it, and again once its garbage was dropped. current asks it.
+	live    *graph.Live
+	current symptom.Assessor
 	// collectAt is the size of the engine's Space at which its garbage is dropped.
 	collectAt int
+	// surveyor explores on the checker's engine, and workers each on one of their own.
+	surveyor symptom.Assessor
+	workers  []*symptom.Assessor
+	watch    watchdog
 
-	assessor  symptom.Assessor
-	workers   []*symptom.Assessor // each with an Engine of its own, for scopes that are cut into slices
 	unknown   graph.Goal
-	touches   []scope.Touch
-	scopes    []flow.Match
-	inputs    []facts.Entry
-	delivered []bdd.Set
+	worded    wording   // the last
+	delivered []bdd.Set // scratch
 }
 
 // NewChecker returns a checker that has seen nothing of net yet.
 func NewChecker(net *model.Network, only []verdict.Kind, policy []policy.Obligation) *Checker {
-	c := &Checker{
-		Net: net, Engine: engine.New(facts.New(net)), only: only,
-		lapsed: symptom.Traffic{}, Known: map[*model.Node]bool{}, collectAt: 4 * symptom.SmallSpace,
-	}
+	c := &Checker{Net: net, Engine: engine.New(facts.New(net)), only: only, lapsed: symptom.Traffic{}, Known: map[*model.Node]bool{}}
 	if c.Wants(verdict.KindPolicy) {
 		c.Policy = policy
 	}
 	c.unknown = c.unknownGoal(false)
 	c.meet(net.Nodes)
+	c.planCollection()
 	return c
 }
 
@@ -77,77 +88,145 @@ func (c *Checker) meet(nodes []*model.Node) {
 	}
 }
 
+// scopes returns the packets to check.
+func (c *Checker) scopes() []flow.Match {
+	if c.Domain == nil {
+		return scope.Everything
+	}
+	return c.Domain
+}
+
 // Observe takes in changes that have just been made to the network.
 func (c *Checker) Observe(ctx context.Context, t cause.Trigger) error {
-	c.Engine.Learn(t.Changes)
-	var narrow bool
-	if c.touches, narrow = scope.AppendTouches(c.touches[:0], t.Changes); narrow && len(c.touches) == 0 || !narrow && c.onDeadLink(t.Changes) {
-		return nil
-	}
-	scopes := scope.Everything
-	if narrow {
-		c.scopes = scope.AppendScopes(c.scopes[:0], c.Engine.Facts, c.touches)
-		scopes = c.scopes
-	}
-	c.settled = t.Snapshot && !narrow
-	err := c.Guard(t, scopes, func() error {
-		if !narrow || t.Snapshot || !c.harmless(t.Changes, c.touches, scopes) {
-			if err := c.Review(ctx, t, scopes, false); err != nil {
+	first := len(c.Known) == 0 && c.live == nil
+	err := c.guard(ctx, t, func() error {
+		if first {
+			c.Engine.Learn(t.Changes)
+			c.settled = t.Snapshot
+			if err := c.survey(ctx, t, false); err != nil {
 				return err
 			}
+		} else if changed, excused := c.update(t.Changes); changed || excused != bdd.Empty {
+			if c.settled = false; t.Snapshot || excused != bdd.Empty || !c.harmless() {
+				c.review(t, c.Engine.Sets.Or(c.live.Affected(), excused), false)
+			}
 		}
-		return c.Enforce(ctx, t, scopes)
+		return c.enforce(ctx, t)
 	})
-	if !narrow {
+	if len(c.Known) < len(c.Net.Nodes) && !onlyRules(t.Changes) {
 		c.meet(c.Net.Nodes)
 	}
 	return err
 }
 
-// conclude tests the present state as one that the network is meant to be in.
+// Settle tests the present state as one that the network is meant to be in. The trigger has the changes,
+// if any, that have led to it and that Observe was not told of.
+func (c *Checker) Settle(ctx context.Context, t cause.Trigger) error {
+	return c.guard(ctx, t, func() error {
+		if len(t.Changes) > 0 {
+			c.update(t.Changes)
+			c.review(t, bdd.Full, true)
+		} else if err := c.survey(ctx, t, true); err != nil {
+			return err
+		}
+		return c.enforce(ctx, t)
+	})
+}
+
+// conclude settles the state that a recording ends with, unless that can add nothing.
 func (c *Checker) conclude(ctx context.Context, t cause.Trigger) error {
 	complete := !slices.ContainsFunc(c.Net.Nodes, func(node *model.Node) bool { return node.WhyUnknown() != "" })
 	if complete && (c.settled || !c.Wants(verdict.KindBlackhole)) {
 		return nil
 	}
 	t.Dump = true
-	return c.Guard(t, scope.Everything, func() error { return c.Review(ctx, t, scope.Everything, true) })
+	return c.guard(ctx, t, func() error { return c.survey(ctx, t, true) })
 }
 
-// Guard runs work. If the sets of packets outgrow their limit, the scopes are unknown from then on.
-func (c *Checker) Guard(t cause.Trigger, scopes []flow.Match, work func() error) (err error) {
-	if c.abandoned != nil && !slices.ContainsFunc(scopes, func(scope flow.Match) bool {
-		return !slices.ContainsFunc(c.abandoned, func(other flow.Match) bool { return other.Covers(scope) })
-	}) {
-		return nil
+func onlyRules(changes []model.Change) bool {
+	return !slices.ContainsFunc(changes, func(change model.Change) bool {
+		_, rule := cmp.Or(change.New, change.Old).(*model.Rule)
+		return !rule
+	})
+}
+
+// update brings the live graph up to date with changes that were just made, and reports whether any
+// step has changed. It also returns the packets whose loss has begun or ceased to be excused.
+func (c *Checker) update(changes []model.Change) (changed bool, excused bdd.Set) {
+	if c.live == nil {
+		model.Undo(changes)
+		func() {
+			defer model.Redo(changes)
+			c.revive()
+		}()
 	}
-	if tooLarge := bdd.Guard(func() { err = work() }); tooLarge != nil {
-		err = tooLarge
+	c.Engine.Learn(changes)
+	if c.Wants(verdict.KindBlackhole) && !onlyRules(changes) {
+		was := c.unplugged
+		c.unplugged = c.deadSubnets()
+		excused = c.Engine.Sets.Differ(was, c.unplugged)
 	}
-	if errors.Is(err, bdd.ErrTooLarge) {
+	return c.live.Update(changes), excused
+}
+
+// revive builds the live graph, of the state that the findings are up to date with.
+func (c *Checker) revive() {
+	c.current = symptom.Assessor{}
+	c.live = graph.NewLive(&c.current.Graph, c.Engine, c.Domain)
+	troubled := maps.Clone(c.lapsed)
+	for _, f := range c.Open {
+		troubled.Add(c.Engine.Sets, f.packets)
+	}
+	c.watchOver(troubled)
+	c.planCollection()
+}
+
+// watchOver has the live graph mark the ways of troubled packets of its view.
+// A change to the way of one may end a finding or begin one, so it is never harmless.
+func (c *Checker) watchOver(troubled symptom.Traffic) {
+	from := make(graph.Answer, len(c.live.Vertices))
+	for _, v := range c.live.Starts {
+		from[v.Index] = troubled[v.At()]
+	}
+	c.live.Watch(from)
+}
+
+// guard runs work. If that outgrows a limit, all is unknown from then on.
+func (c *Checker) guard(ctx context.Context, t cause.Trigger, work func() error) (err error) {
+	if c.abandoned {
+		c.Engine.Learn(t.Changes)
+		return ctx.Err()
+	}
+	c.watch.begin(ctx, c.Progress)
+	c.Engine.Sets.Poll = c.watch.poll
+	if stopped := bdd.Guard(func() { err = work() }); stopped != nil {
+		err = stopped
+	}
+	c.Engine.Sets.Poll = nil
+	if pastLimit(err) {
+		limit := c.Engine.Sets.Allowed()
 		c.collect()
-		if len(scopes) > 1 {
-			scopes = scope.Everything // even their union may be too large
-		}
-		c.giveUp(t, scopes)
-		c.abandoned = append(c.abandoned, scopes...)
+		c.giveUp(t, c.scopes(), err, limit)
+		c.abandoned = true
 		return nil
 	}
-	if c.Engine.Sets.Len() > c.collectAt {
+	if err == nil && c.Engine.Sets.Len() > c.collectAt {
 		c.collect()
 	}
 	return err
 }
 
-// collect moves the sets that are still needed to a new Space.
+// collect moves the sets that the findings need to a new Space. The graph is dropped, with the steps
+// that no packet takes any more: to build it again costs about as much as to copy it.
 func (c *Checker) collect() {
 	old := c.Engine
-	c.workers = nil
+	c.workers, c.live, c.current, c.surveyor = nil, nil, symptom.Assessor{}, symptom.Assessor{}
 	c.Engine = engine.New(old.Facts)
 	c.Engine.AssumeAlso(old)
+	c.Engine.Sets.Allow(old.Sets.Allowed())
 	carry := c.Engine.Sets.Copier(old.Sets)
 	c.lapsed.Convert(carry)
-	c.watched = carry(c.watched)
+	c.unplugged = carry(c.unplugged)
 	for _, f := range c.Open {
 		f.packets.Convert(carry)
 		f.headers, f.ever, f.WitnessSet = carry(f.headers), carry(f.ever), carry(f.WitnessSet)
@@ -155,5 +234,13 @@ func (c *Checker) collect() {
 	for _, f := range c.Closed {
 		f.ever = carry(f.ever)
 	}
-	c.collectAt = min(max(c.collectAt, 4*c.Engine.Sets.Len()), c.Engine.Sets.Allowed()/2)
+	c.planCollection()
+}
+
+// planCollection leaves room for enough garbage that building the graph again takes a small share of
+// the time. A small Space is quicker, as it stays in the processor's cache.
+func (c *Checker) planCollection() {
+	sets := c.Engine.Sets
+	room := max(min(8*sets.Len(), 1<<21), sets.Len(), 8*c.Net.Size(), 4*symptom.SmallSpace)
+	c.collectAt = sets.Len() + min(room, (sets.Allowed()-sets.Len())/2)
 }

@@ -1,8 +1,10 @@
 package check
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
@@ -30,6 +32,7 @@ const maxNotes = 20
 // A ledger holds the findings of a check.
 type ledger struct {
 	Open, Closed []*Finding
+	index        openIndex
 	// Keeps, if set, says whether what ends now is still to be reported.
 	Keeps func(at playback.Moment) bool
 	// Changed, if set, is told of each finding that opens or closes.
@@ -42,9 +45,8 @@ type ledger struct {
 // A Finding is a Finding with the sets behind it.
 type Finding struct {
 	verdict.Finding
-	Sites   []symptom.Site // the first is where it began
-	nodes   []*model.Node
-	senders []model.End // as in a symptom
+	Sites []symptom.Site // the first is where it began
+	nodes []*model.Node
 	// packets are those affected now, and headers the same for any entry.
 	packets       symptom.Traffic
 	headers, ever bdd.Set
@@ -57,6 +59,7 @@ type Finding struct {
 	foldable bool
 	// Prior says that it stood before the change that is being checked, so it takes no more packets.
 	Prior bool
+	filing
 }
 
 // reconcile ends what is over within the reviewed packets, and opens or extends a finding for what
@@ -65,18 +68,16 @@ func (c *Checker) reconcile(t cause.Trigger, reviewed bdd.Set, found *symptom.As
 	sets := c.Engine.Sets
 	symptoms := slices.DeleteFunc(found.Sorted(), func(s *symptom.Symptom) bool { return symptom.HingesOnLinks(c.Net, s.Site) })
 	var touched []*Finding
-	for _, f := range c.Open {
+	for _, f := range c.index.near(sets, reviewed) {
 		if covers(f.Sites[0]) && sets.Meets(f.headers, reviewed) {
 			c.shrink(t, f, reviewed, symptoms)
+			c.index.file(sets, f)
 			touched = append(touched, f)
 		}
 	}
 	var opened []*Finding
 	for _, s := range symptoms {
 		if !c.Wants(s.Kind) || s.Doubted != "" && !c.Wants(s.Doubted) {
-			continue
-		}
-		if c.hingesOnNAT(s) {
 			continue
 		}
 		fresh := maps.Clone(s.Packets)
@@ -97,6 +98,7 @@ func (c *Checker) reconcile(t cause.Trigger, reviewed bdd.Set, found *symptom.As
 		f.include(s)
 		f.packets.Add(sets, fresh)
 		f.headers, f.ever, f.grown = sets.Or(f.headers, headers), sets.Or(f.ever, headers), t.At.Time
+		c.index.file(sets, f)
 	}
 	for _, f := range touched {
 		if len(f.packets) == 0 {
@@ -117,7 +119,7 @@ func (f *Finding) include(s *symptom.Symptom) {
 	if !slices.Contains(f.Sites, s.Site) {
 		f.Sites = append(f.Sites, s.Site)
 	}
-	f.nodes, f.senders = verdict.Union(f.nodes, s.Nodes), verdict.Union(f.senders, s.Senders)
+	f.nodes = verdict.Union(f.nodes, s.Nodes)
 }
 
 // shrink takes from a finding the reviewed packets that are well again. A lost packet is not, while
@@ -143,7 +145,7 @@ func (c *Checker) shrink(t cause.Trigger, f *Finding, reviewed bdd.Set, symptoms
 		return sets.Or(sets.Minus(set, reviewed), still[entry])
 	})
 	f.headers = f.packets.Headers(sets)
-	if t.Step != nil && f.opened.Event != 0 && f.opened.Time.Equal(t.At.Time) && !sets.Meets(f.packets[f.entry], f.WitnessSet) {
+	if t.Step != nil && f.opened.Event != 0 && f.opened.Time.Equal(t.At.Time) && !sets.Meets(f.packets.At(sets, f.entry), f.WitnessSet) {
 		f.Witness.At = "@" + strconv.FormatUint(f.opened.Event, 10)
 	}
 }
@@ -158,12 +160,18 @@ func (c *Checker) owner(t cause.Trigger, at symptom.Site, headers bdd.Set, opene
 			return f
 		}
 	}
-	for _, f := range c.Open {
+	candidates := c.index.near(c.Engine.Sets, headers)
+	// One place that stays broken is one cause, whichever packets it takes.
+	stays := at.Pinned() || at.Why == step.DeadPort || t.Dump
+	if stays {
+		candidates = c.index.withThoseAt(at, candidates)
+	}
+	for _, f := range candidates {
 		if f.Kind != at.Kind || f.Prior {
 			continue
 		}
 		here := slices.Contains(f.Sites, at)
-		if here && (at.Pinned() || at.Why == step.DeadPort || t.Dump) {
+		if here && stays {
 			return f
 		}
 		recent := t.Step != nil && !t.Dump && t.At.Time.Sub(f.grown) < burst
@@ -177,7 +185,9 @@ func (c *Checker) owner(t cause.Trigger, at symptom.Site, headers bdd.Set, opene
 
 func (c *Checker) end(t cause.Trigger, f *Finding) {
 	f.Until = new(t.At.Time)
-	c.Open = slices.DeleteFunc(c.Open, func(other *Finding) bool { return other == f })
+	i := slices.Index(c.Open, f)
+	c.Open = slices.Delete(c.Open, i, i+1)
+	c.index.remove(f)
 	if c.Keeps == nil || c.Keeps(t.At) {
 		c.Closed = append(c.Closed, f)
 		c.announce(f)
@@ -190,8 +200,13 @@ func (c *Checker) announce(f *Finding) {
 	}
 }
 
-// giveUp opens the one finding for packets that were too complex to check. It never ends.
-func (c *Checker) giveUp(t cause.Trigger, scopes []flow.Match) {
+// giveUp opens the one finding for packets that outgrew a limit: that on memory, or else so many nodes.
+// It never ends.
+func (c *Checker) giveUp(t cause.Trigger, scopes []flow.Match, why error, nodes int) {
+	limit := fmt.Sprintf("MED's limit of %d nodes in a decision diagram", nodes)
+	if errors.Is(why, errMemory) {
+		limit = fmt.Sprintf("half of the %d MiB that MED may use", debug.SetMemoryLimit(-1)>>20)
+	}
 	at := symptom.Site{Kind: verdict.KindUnknown, Why: step.TooComplex}
 	i := slices.IndexFunc(c.Open, func(f *Finding) bool { return f.Sites[0] == at })
 	if i < 0 {
@@ -201,7 +216,7 @@ func (c *Checker) giveUp(t cause.Trigger, scopes []flow.Match) {
 		}
 		i, c.Open = len(c.Open), append(c.Open, &Finding{Sites: []symptom.Site{at}, opened: t.At, Finding: verdict.Finding{
 			Kind: verdict.KindUnknown, From: t.At.Time, Cause: cause, Rules: []verdict.NodeRule{},
-			Reason: fmt.Sprintf("not checked: %v, past MED's limit of %d nodes in a decision diagram; med trace still follows single packets", bdd.ErrTooLarge, c.Engine.Sets.Allowed()),
+			Reason: fmt.Sprintf("not checked: %v, past %s; med trace still follows single packets", why, limit),
 		}})
 		defer c.announce(c.Open[i])
 	}
@@ -257,18 +272,4 @@ func describeDestinations(sets *bdd.Space, set bdd.Set) string {
 		text += " (only " + match + ")"
 	}
 	return text
-}
-
-// hingesOnNAT reports whether a loop or a loss lies at such a router, and then notes it as unchecked.
-func (c *Checker) hingesOnNAT(s *symptom.Symptom) bool {
-	i := slices.IndexFunc(s.Nodes, symptom.Translates)
-	if i < 0 || s.Pinned() || s.Why == step.DeadPort {
-		return false
-	}
-	note := fmt.Sprintf("not checked at %s: Neutron's routers rest on NAT, which is not modelled; by the routes alone there would be a %s for %s",
-		s.Nodes[i].Name, s.Kind, describeDestinations(c.Engine.Sets, s.Packets.Headers(c.Engine.Sets)))
-	if len(c.Notes) < maxNotes && !slices.Contains(c.Notes, note) {
-		c.Notes = append(c.Notes, note)
-	}
-	return true
 }

@@ -1,21 +1,28 @@
 package check
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
 	"github.com/med/med/internal/verdict/policy"
+	"github.com/med/med/internal/verdict/scope"
 	"github.com/med/med/internal/verdict/symptom"
 )
 
-// Enforce brings the findings of the policy up to date for the packets of some scopes.
-func (c *Checker) Enforce(ctx context.Context, t cause.Trigger, scopes []flow.Match) error {
+// enforce brings the findings of the policy up to date for the packets that a trigger may affect.
+func (c *Checker) enforce(ctx context.Context, t cause.Trigger) error {
 	if len(c.Policy) == 0 {
 		return nil
+	}
+	scopes := c.scopes()
+	if touches, narrow := scope.AppendTouches(nil, t.Changes); narrow && !t.Dump {
+		scopes = scope.AppendScopes(nil, c.Engine.Facts, touches)
 	}
 	wide := make([]flow.Match, len(scopes))
 	for i, scope := range scopes {
@@ -34,11 +41,12 @@ func (c *Checker) Enforce(ctx context.Context, t cause.Trigger, scopes []flow.Ma
 			continue
 		}
 		entries := o.Entries(c.Engine.Facts)
-		found, err := c.assess(ctx, own, func(s slice) {
+		found, failed, err := c.assess(ctx, c.slices(own), func(s slice) {
+			s.Generalising = step.OnlyRegisters
 			s.ExploreFrom(s.engine, s.scope, entries)
 			o.Report(s.Assessor)
 		})
-		if err != nil {
+		if err = cmp.Or(err, failed.why); err != nil {
 			return err
 		}
 		total.Absorb(c.Engine.Sets, found, func(set bdd.Set) bdd.Set { return set })

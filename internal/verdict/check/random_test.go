@@ -14,7 +14,6 @@ import (
 	"github.com/med/med/internal/testkit/randomnet"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
-	"github.com/med/med/internal/verdict/scope"
 	"github.com/med/med/internal/verdict/symptom"
 )
 
@@ -69,7 +68,7 @@ func agreeWithTracingEach(t *testing.T, fill func(*randomnet.Network)) {
 
 func (c *Checker) affects(kind verdict.Kind, entry facts.Entry, p *randomnet.Specimen) bool {
 	for _, f := range c.Open {
-		if f.Kind == kind && c.Engine.Sets.Holds(f.packets[entry], p.Bits) {
+		if f.Kind == kind && c.Engine.Sets.Holds(f.packets.At(c.Engine.Sets, entry), p.Bits) {
 			return true
 		}
 	}
@@ -95,7 +94,7 @@ func equalThoseFromScratch(t *testing.T, networks uint64, change func(s *randomn
 				s.T.Fatal(err)
 			}
 			fresh := NewChecker(s.Net, nil, nil)
-			if err := fresh.Review(s.T.Context(), cause.Trigger{Dump: true}, scope.Everything, false); err != nil {
+			if err := fresh.survey(s.T.Context(), cause.Trigger{Dump: true}, false); err != nil {
 				s.T.Fatal(err)
 			}
 			for _, entry := range fresh.Engine.Entries() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
+	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/symptom"
 	"github.com/med/med/internal/verdict/trace"
@@ -17,12 +18,23 @@ import (
 // foldAbove is the most findings of one burst that are listed one by one.
 const foldAbove = 5
 
+// A wording is a set of packets as a finding gives it. A link that flaps loses the same ones each time.
+type wording struct {
+	sets         *bdd.Space
+	packets      bdd.Set
+	destinations []netip.Prefix
+	match        string
+}
+
 func (c *Checker) describe(f *Finding) verdict.Finding {
 	described := f.Finding
 	described.Nodes = verdict.NamesOf(f.nodes)
-	described.Destinations = symbolic.Destinations(c.Engine.Sets, f.ever)
+	if last := &c.worded; last.sets != c.Engine.Sets || last.packets != f.ever {
+		*last = wording{c.Engine.Sets, f.ever, symbolic.Destinations(c.Engine.Sets, f.ever), symptom.SharedMatch(c.Engine.Sets, f.ever)}
+	}
+	described.Destinations = slices.Clip(c.worded.destinations)
 	if f.Kind != verdict.KindPolicy { // its reason says which packets
-		described.Match = symptom.SharedMatch(c.Engine.Sets, f.ever)
+		described.Match = c.worded.match
 	}
 	return described
 }

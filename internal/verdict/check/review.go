@@ -1,16 +1,8 @@
 package check
 
 import (
-	"context"
 	"maps"
-	"runtime"
-	"slices"
-	"sync"
-	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/graph"
 	"github.com/med/med/internal/engine/step"
@@ -23,156 +15,92 @@ import (
 	"github.com/med/med/internal/verdict/symptom"
 )
 
-// A slice is one scope, with the means to assess it while others are assessed too.
-type slice struct {
-	*symptom.Assessor
-	engine *engine.Engine
-	scope  flow.Match
-	// borrow returns the part within the scope of sets that belong to the checker's Space.
-	borrow func(symptom.Traffic, ...*bdd.Set) symptom.Traffic
-}
-
-// assess calls work for each slice of some scopes, on every processor, and adds up what it finds.
-func (c *Checker) assess(ctx context.Context, scopes []flow.Match, work func(slice)) (*symptom.Assessment, error) {
-	var cuts []flow.Match
-	for _, scope := range scopes {
-		cuts = append(cuts, c.Engine.Slices(scope)...)
+// review checks some packets from every entry, before and after the live graph's last update, and
+// brings the findings up to date.
+func (c *Checker) review(t cause.Trigger, packets bdd.Set, final bool) {
+	if packets == bdd.Empty {
+		return
 	}
-	total := symptom.NewAssessment()
-	var mu sync.Mutex // guards the checker's engine, and total
-	one := func(a *symptom.Assessor, e *engine.Engine, scope flow.Match) {
-		copier := func(to, from *engine.Engine) func(bdd.Set) bdd.Set {
-			if to == from {
-				return func(set bdd.Set) bdd.Set { return set }
-			}
-			return to.Sets.Copier(from.Sets)
-		}
-		a.Assessment = symptom.NewAssessment()
-		work(slice{a, e, scope, func(whole symptom.Traffic, sets ...*bdd.Set) symptom.Traffic {
-			mu.Lock()
-			defer mu.Unlock()
-			cube, carry := symbolic.SetOf(c.Engine.Sets, scope), copier(e, c.Engine)
-			within := func(set bdd.Set) bdd.Set { return carry(c.Engine.Sets.And(set, cube)) }
-			for _, set := range sets {
-				*set = within(*set)
-			}
-			part := maps.Clone(whole)
-			part.Convert(within)
-			return part
-		}})
-		mu.Lock()
-		defer mu.Unlock()
-		cube, carry := symbolic.SetOf(e.Sets, scope), copier(c.Engine, e)
-		total.Absorb(c.Engine.Sets, a.Assessment, func(set bdd.Set) bdd.Set { return carry(e.Sets.And(set, cube)) })
-		c.Engine.AssumeAlso(e)
+	a, sets := &c.current, c.Engine.Sets
+	history := symptom.Past{Earlier: c.lapsed, Latest: symptom.Traffic{}, Unplugged: c.unplugged}
+	withdrawal := withdrawals(t.Changes)
+	if t.Snapshot || withdrawal != nil {
+		packets = symbolic.OfAnyEntry(sets, packets) // what other entries deliver is evidence
 	}
-	if len(cuts) == 1 {
-		return total, bdd.Guard(func() { one(&c.assessor, c.Engine, cuts[0]) })
-	}
-
-	group, ctx := errgroup.WithContext(ctx)
-	var next atomic.Int64
-	for n := range min(runtime.GOMAXPROCS(0), len(cuts)) {
-		if n == len(c.workers) {
-			c.workers = append(c.workers, &symptom.Assessor{Graph: graph.Graph{Engine: engine.New(c.Engine.Facts)}})
-		}
-		a := c.workers[n]
-		group.Go(func() error {
-			engine := a.Engine
-			for i := next.Add(1) - 1; i < int64(len(cuts)) && ctx.Err() == nil; i = next.Add(1) - 1 {
-				if engine.Sets.Len() > symptom.SmallSpace {
-					engine.Sets.Reset()
-					a.Real = bdd.Empty
-				}
-				if err := bdd.Guard(func() { one(a, engine, cuts[i]) }); err != nil {
-					return err
+	if c.Wants(verdict.KindBlackhole) {
+		c.live.ShowBefore(packets)
+		a.OutsideVirtual(func() {
+			sure := a.Surely(graph.Arrival)
+			for _, v := range a.Starts {
+				if !a.Virtual(v.Node) {
+					history.Latest.Put(v.At(), sets.And(a.Settled(sure[v.Index]), v.Reach))
 				}
 			}
-			return ctx.Err()
+			if withdrawal != nil {
+				history.Withdrawn = a.FromAnyStart(withdrawal, nil)
+			}
 		})
 	}
-	return total, group.Wait()
+	c.live.Show(packets)
+	a.Assessment = symptom.NewAssessment()
+	c.examine(a, history, final, t.Snapshot)
+	c.record(t, sets.And(packets, symbolic.SetOf(sets, c.scopes()...)), history.Latest, a.Assessment)
+
+	troubled := maps.Clone(c.lapsed)
+	troubled.Convert(func(set bdd.Set) bdd.Set { return sets.And(set, packets) })
+	for _, s := range a.Symptoms {
+		troubled.Add(sets, s.Packets)
+	}
+	c.watchOver(troubled)
 }
 
-// Review checks the packets of some scopes from every entry, and brings the findings up to date.
-func (c *Checker) Review(ctx context.Context, t cause.Trigger, scopes []flow.Match, final bool) error {
-	history := symptom.Past{Earlier: c.lapsed}
+// examine finds the symptoms in an assessor's view.
+func (c *Checker) examine(a *symptom.Assessor, history symptom.Past, final, snapshot bool) {
+	looping := a.Looping()
+	if looping != nil {
+		a.FindLoops(looping)
+	}
+	a.FindUnknown(c.unknownGoal(final))
+	a.FindLongPaths(looping)
+	if c.Wants(verdict.KindAmbiguous) {
+		a.FindAmbiguity()
+	}
 	if c.Wants(verdict.KindBlackhole) {
-		history.Unplugged = c.unplugged()
-		if len(t.Changes) > 0 && !c.onlyRevives(t.Changes) {
-			before, err := c.deliveredBefore(ctx, t, scopes)
-			if err != nil {
-				return err
+		a.OutsideVirtual(func() {
+			if a.FindLapses(history); final || snapshot {
+				a.FindDeadEnds(history.Unplugged)
 			}
-			history.Latest, history.Withdrawn = before.Lapsed, before.Retired
-		}
+		})
 	}
-	entries, unknown := c.Engine.Entries(), c.unknownGoal(final)
-	found, err := c.assess(ctx, scopes, func(s slice) {
-		s.ExploreFrom(s.engine, s.scope, entries)
-		looping := s.Looping()
-		if looping != nil {
-			s.FindLoops(looping)
-		}
-		s.FindUnknown(unknown)
-		s.FindLongPaths(looping)
-		if c.Wants(verdict.KindAmbiguous) {
-			s.FindAmbiguity(looping)
-		}
-		if c.Wants(verdict.KindBlackhole) {
-			own := history
-			own.Earlier, own.Latest = s.borrow(own.Earlier, &own.Withdrawn, &own.Unplugged), s.borrow(own.Latest)
-			s.FindLapses(own)
-			if final || t.Snapshot {
-				s.FindDeadEnds(own.Unplugged)
-			}
-		}
-	})
-	if err != nil {
-		return err
-	}
+}
+
+// record takes in what was found for the reviewed packets. delivered has those that were until now.
+func (c *Checker) record(t cause.Trigger, reviewed bdd.Set, delivered symptom.Traffic, found *symptom.Assessment) {
 	sets := c.Engine.Sets
-	reviewed := symbolic.SetOf(sets, scopes...)
 	// An entry that is down keeps its past until it is up again.
-	c.lapsed.Add(sets, history.Latest)
-	c.lapsed.Update(func(entry facts.Entry, set bdd.Set) bdd.Set {
-		if port := entry.Node.Ports[entry.Port]; port != nil && port.Dead {
-			return sets.Minus(set, found.Retired)
+	down := symptom.Traffic{}
+	for _, past := range [...]symptom.Traffic{c.lapsed, delivered} {
+		for entry, set := range past {
+			if sets.Meets(set, reviewed) {
+				down.Put(entry, sets.Or(down[entry], sets.Minus(sets.And(set, deadPorts(sets, entry.Node)), found.Retired)))
+			}
 		}
-		return sets.Minus(set, reviewed)
-	})
+	}
+	c.lapsed.Convert(func(set bdd.Set) bdd.Set { return sets.Minus(set, reviewed) })
+	c.lapsed.Add(sets, down)
 	c.lapsed.Add(sets, found.Lapsed)
 	c.noteIntended(t, found)
 	c.reconcile(t, reviewed, found, func(at symptom.Site) bool { return at.Kind != verdict.KindPolicy && at.Doubted != verdict.KindPolicy })
-
-	watched := sets.Or(found.Tied, found.Lapsed.Headers(sets))
-	for _, s := range found.Symptoms {
-		watched = sets.Or(watched, s.Packets.Headers(sets))
-	}
-	c.watched = sets.Or(sets.Minus(c.watched, reviewed), watched)
-	return nil
 }
 
-// deliveredBefore returns, as lapsed, the packets that were surely delivered before a trigger, and
-// as retired those that arrived where it takes a destination away.
-func (c *Checker) deliveredBefore(ctx context.Context, t cause.Trigger, scopes []flow.Match) (*symptom.Assessment, error) {
-	if !slices.ContainsFunc(c.Net.Nodes, func(node *model.Node) bool { return c.Known[node] }) {
-		return symptom.NewAssessment(), nil
+// deadPorts returns the packets that would come in by the dead ports of a node.
+func deadPorts(sets *bdd.Space, node *model.Node) (packets bdd.Set) {
+	for number, port := range node.Ports {
+		if port.Dead {
+			packets = sets.Or(packets, facts.EnteredAt(sets, number))
+		}
 	}
-	withdrawal := withdrawals(t.Changes)
-	model.Undo(t.Changes)
-	defer model.Redo(t.Changes)
-	entries := c.Engine.Entries()
-	return c.assess(ctx, scopes, func(s slice) {
-		s.ExploreFrom(s.engine, s.scope, entries)
-		sure := s.Surely(graph.Arrival)
-		for _, v := range s.Starts {
-			s.Lapsed.Put(v.At(), s.Settled(sure[v.Index]))
-		}
-		if withdrawal != nil {
-			s.Retired = s.FromAnyStart(withdrawal, nil)
-		}
-	})
+	return packets
 }
 
 // withdrawals returns the Goal of arriving where changes take a destination away: at a port that
@@ -203,9 +131,9 @@ func withdrawals(changes []model.Change) graph.Goal {
 	}
 }
 
-// unplugged returns the packets for the subnets of dead links between routers. Routing withdraws
+// deadSubnets returns the packets for the subnets of dead links between routers. Routing withdraws
 // those for good reason, and no user misses them.
-func (c *Checker) unplugged() bdd.Set {
+func (c *Checker) deadSubnets() bdd.Set {
 	var subnets []flow.Match
 	for _, node := range c.Net.Nodes {
 		if node.Router == nil {

@@ -156,7 +156,7 @@ func (c *Change) prepare(options check.Options) (*changeRun, error) {
 	}
 	if run.touched = scope.Everything; len(matches) <= manyTouches {
 		if scopes := ordering.Widest(matches); len(scopes) <= scope.MaxTouches {
-			run.touched = scopes
+			run.touched, run.Domain = scopes, scopes
 		}
 	}
 	return run, nil
@@ -187,13 +187,7 @@ func (r *changeRun) settle(ctx context.Context, changes []model.Change) error {
 	if len(r.touched) == 0 {
 		return nil
 	}
-	t := cause.Trigger{At: r.from.Moment(), Changes: changes, Dump: true}
-	return r.Guard(t, r.touched, func() error {
-		if err := r.Review(ctx, t, r.touched, true); err != nil {
-			return err
-		}
-		return r.Enforce(ctx, t, r.touched)
-	})
+	return r.Settle(ctx, cause.Trigger{At: r.from.Moment(), Changes: changes, Dump: true})
 }
 
 func (r *changeRun) hear(f *check.Finding) {

@@ -67,7 +67,6 @@ type hazard struct {
 func (e *examiner) explore(j *job, worlds *ordering.Worlds) {
 	if e.sets.Len() > symptom.SmallSpace {
 		e.sets.Reset()
-		e.graph.Real = bdd.Empty
 	}
 	e.job, e.worlds, e.graph.Versions, worlds.Interrupt = j, worlds, worlds, e.interrupt
 	worlds.Number(e.sets)
@@ -127,10 +126,10 @@ func (e *examiner) hazards() (hazards []hazard) {
 		hazards = append(hazards, hazard{site: symptom.Site{Kind: verdict.KindUnknown}, bad: g.Possibly(unfollowed, nil), goal: unfollowed})
 	}
 	if e.checker.Wants(verdict.KindAmbiguous) && e.job.PacketOut == nil {
-		g.Tied, g.Divert = bdd.Empty, func(at symptom.Site, _ []*model.Node, here, _ graph.Answer) {
+		g.Divert = func(at symptom.Site, _ []*model.Node, here, _ graph.Answer) {
 			hazards = e.withTie(hazards, at, here)
 		}
-		g.FindAmbiguity(looping)
+		g.FindAmbiguity()
 	}
 	return hazards
 }

@@ -36,7 +36,7 @@ func (e *examiner) explainer(h hazard) func(symptom.Site, []*model.Node, graph.A
 	}
 	return func(at symptom.Site, nodes []*model.Node, here, all graph.Answer) {
 		e.interrupt()
-		if slices.ContainsFunc(nodes, symptom.Translates) || symptom.HingesOnLinks(e.engine.Network, at) {
+		if symptom.HingesOnLinks(e.engine.Network, at) {
 			return
 		}
 		sure, doubted := symptom.Traffic{}, symptom.Traffic{}

@@ -89,6 +89,7 @@ func newGraph(known *facts.Facts) *graph {
 	g := &graph{Engine: engine.New(known), vertices: map[place]*vertex{}, stepped: map[*model.Node][]*vertex{}, shapes: map[uint64][]*symbolic.Shape{}}
 	g.sets, g.turns = g.Sets, map[turnKey][]edge{}
 	g.Prepare(g, false)
+	g.Generalises = step.Nothing
 	return g
 }
 

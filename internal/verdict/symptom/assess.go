@@ -1,6 +1,7 @@
 package symptom
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/med/med/internal/engine"
@@ -21,40 +22,26 @@ const maxCycles = 256
 type Assessor struct {
 	graph.Graph
 	*Assessment
-	starts []graph.Start
-	Real   bdd.Set // the headers that real packets can have; Empty until needed
+	starts   []graph.Start
+	afterTie *graph.Graph
 	// Divert, if not nil, takes what would be reported.
 	Divert func(at Site, nodes []*model.Node, here, all graph.Answer)
 }
 
-// ExploreFrom follows the packets of a scope from the entries, and begins a new assessment.
+// ExploreFrom follows the packets of a scope from the entries.
 func (a *Assessor) ExploreFrom(engine *engine.Engine, scope flow.Match, entries []facts.Entry) {
-	a.ExploreExcept(engine, scope, entries, bdd.Empty)
-}
-
-func (a *Assessor) ExploreExcept(engine *engine.Engine, scope flow.Match, entries []facts.Entry, except bdd.Set) {
-	if a.Engine != engine {
-		a.Real = bdd.Empty
-	}
 	a.starts = a.starts[:0]
 	for _, entry := range entries {
-		a.starts = append(a.starts, graph.Start{End: entry, Except: except})
+		a.starts = append(a.starts, graph.Start{End: entry})
 	}
 	a.Explore(engine, scope, a.starts)
-}
-
-func (a *Assessor) Possible() bdd.Set {
-	if a.Real == bdd.Empty {
-		a.Real = symbolic.Possible(a.Sets)
-	}
-	return a.Real
 }
 
 // AtStarts returns an Answer with what pick gives for each start, and nothing elsewhere.
 func (a *Assessor) AtStarts(pick func(*graph.Vertex) bdd.Set) (answer graph.Answer, some bool) {
 	answer = make(graph.Answer, len(a.Vertices))
 	for _, v := range a.Starts {
-		answer[v.Index] = pick(v)
+		answer[v.Index] = a.Sets.And(pick(v), v.Reach)
 		some = some || answer[v.Index] != bdd.Empty
 	}
 	return answer, some
@@ -91,14 +78,11 @@ func (a *Assessor) Report(at Site, nodes []*model.Node, here, all graph.Answer) 
 
 // ReportEnds reports the packets of all by the sites of those of their ends that goal picks.
 func (a *Assessor) ReportEnds(kind verdict.Kind, all graph.Answer, goal graph.Goal) {
-	nodes, senders := map[Site][]*model.Node{}, map[Site][]model.End{}
+	nodes := map[Site][]*model.Node{}
 	for v, exit := range a.Ends(a.Flow(all), goal) {
 		node := v.At().Node
 		at := endSite(kind, node, exit.End)
 		nodes[at] = verdict.Union(nodes[at], []*model.Node{node})
-		if wire := node.Wires[exit.Number]; exit.Why == step.DeadIngress && wire != nil {
-			senders[at] = verdict.Union(senders[at], wire.Peers)
-		}
 	}
 	for at, where := range nodes {
 		here := all
@@ -108,9 +92,7 @@ func (a *Assessor) ReportEnds(kind verdict.Kind, all graph.Answer, goal graph.Go
 				return exit.Outcome() != step.Onward && slices.Contains(where, node) && goal(v, exit) && endSite(kind, node, exit.End) == at
 			}, nil)
 		}
-		if a.Report(at, where, here, all); a.Symptoms[at] != nil {
-			a.Symptoms[at].Senders = verdict.Union(a.Symptoms[at].Senders, senders[at])
-		}
+		a.Report(at, where, here, all)
 	}
 }
 
@@ -153,12 +135,14 @@ func (a *Assessor) FindUnknown(unknown graph.Goal) {
 // FindLongPaths reports the packets that may outlive a TTL of 64 without looping, as sets of packets
 // do not count their TTL down.
 func (a *Assessor) FindLongPaths(looping graph.Answer) {
-	const usualTTL = 64
-	long := a.Outliving(usualTTL, looping)
+	long := a.Outliving(step.UsualTTL, looping)
 	if long == nil {
 		return
 	}
 	for _, v := range a.Starts {
+		if !a.Sets.Meets(long[v.Index], v.Reach) {
+			continue
+		}
 		one, _ := a.AtStarts(func(start *graph.Vertex) bdd.Set {
 			if start != v {
 				return bdd.Empty
@@ -170,13 +154,13 @@ func (a *Assessor) FindLongPaths(looping graph.Answer) {
 }
 
 // FindAmbiguity reports the packets whose fate depends on which of two rules wins.
-func (a *Assessor) FindAmbiguity(looping graph.Answer) {
+func (a *Assessor) FindAmbiguity() {
 	for tie := range a.Ties() {
-		a.Tied = a.Sets.Or(a.Tied, a.Sets.Sometimes(a.OfAnyEntry(tie.Set), symbolic.FirstWorld))
 		if a.Harmless(tie) {
 			continue
 		}
-		fates := a.FatesFrom(tie.Vertex, tie.Set, looping)
+		a.afterTie = cmp.Or(a.afterTie, &graph.Graph{})
+		fates := a.FatesAfter(tie, a.afterTie)
 		side := func(yields bool) graph.Fates {
 			return fates.Map(func(set bdd.Set) bdd.Set { return a.Sets.Given(set, tie.Var, yields) })
 		}
@@ -217,7 +201,9 @@ type Past struct {
 
 // FindLapses reports the packets that were delivered from an entry and now are lost from it.
 func (a *Assessor) FindLapses(before Past) {
-	if len(before.Earlier)+len(before.Latest) == 0 {
+	if !slices.ContainsFunc(a.Starts, func(v *graph.Vertex) bool {
+		return a.Sets.Meets(before.Earlier[v.At()], v.Reach) || before.Latest[v.At()] != bdd.Empty
+	}) && before.Withdrawn == bdd.Empty {
 		return
 	}
 	if before.Withdrawn != bdd.Empty {
@@ -227,7 +213,7 @@ func (a *Assessor) FindLapses(before Past) {
 	sure := a.Surely(graph.Arrival)
 	fallen, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 		entry := v.At()
-		expected := a.Sets.Or(before.Earlier[entry], before.Latest[entry])
+		expected := a.Sets.And(a.Sets.Or(before.Earlier[entry], before.Latest[entry]), v.Reach)
 		set := a.Sets.Minus(a.Sets.Minus(expected, a.Settled(sure[v.Index])), excused)
 		a.Lapsed.Put(entry, set)
 		return set
@@ -246,7 +232,7 @@ func (a *Assessor) FindLapses(before Past) {
 		dropping := a.Possibly(drops, nil)
 		for _, v := range a.Starts {
 			now := a.Sets.And(a.Sets.And(fallen[v.Index], before.Latest[v.At()]), a.Settled(dropping[v.Index]))
-			a.Dropped = a.Sets.Or(a.Dropped, now)
+			a.Dropped = a.Sets.Or(a.Dropped, symbolic.OfAnyEntry(a.Sets, now))
 		}
 	}
 }
@@ -254,10 +240,11 @@ func (a *Assessor) FindLapses(before Past) {
 // deliverable returns the packets that can arrive from some entry.
 func (a *Assessor) deliverable() bdd.Set { return a.FromAnyStart(graph.Arrival, nil) }
 
+// FromAnyStart returns the packets that can reach a goal from some entry, as Possibly takes that.
 func (a *Assessor) FromAnyStart(goal graph.Goal, avoid func(*graph.Vertex) bool) bdd.Set {
 	reaching, all := a.Possibly(goal, avoid), bdd.Empty
 	for _, v := range a.Starts {
-		all = a.Sets.Or(all, reaching[v.Index])
+		all = a.Sets.Or(all, symbolic.OfAnyEntry(a.Sets, a.Sets.And(reaching[v.Index], v.Reach)))
 	}
 	return a.Sets.Sometimes(all, symbolic.FirstWorld)
 }

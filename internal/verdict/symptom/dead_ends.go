@@ -47,6 +47,9 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.meant(way), unplugged)
 		all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 			set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
+			if set = a.Sets.And(set, v.Reach); set != bdd.Empty {
+				set = a.Sets.Minus(set, a.ForOwnHosts(v)) // a host does not need the network to reach itself
+			}
 			// From here on they are expected, so that the finding lasts until they are delivered.
 			a.Lapsed.Put(v.At(), a.Sets.Or(a.Lapsed[v.At()], a.Sets.Sometimes(set, symbolic.FirstWorld)))
 			return set

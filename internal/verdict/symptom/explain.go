@@ -35,8 +35,23 @@ func PickWitness(engine *engine.Engine, packets Traffic, avoid []*model.Node) tr
 		}
 		return points
 	}
-	entry := slices.MaxFunc(packets.Entries(), func(a, b facts.Entry) int { return merit(a) - merit(b) })
-	return trace.Probe{At: entry, Header: engine.Witness(packets[entry], entry)}
+	const perfect = 7
+	best, most := facts.Entry{}, -1
+	for _, entry := range packets.Entries() {
+		ports := []facts.Entry{entry}
+		if entry.Port == facts.AnyEntry {
+			ports = engine.AppendEntries(nil, entry.Node)
+		}
+		for _, port := range ports {
+			if points := merit(port); points > most && (port == entry || engine.Sets.Meets(packets[entry], facts.EnteredAt(engine.Sets, port.Port))) {
+				best, most = port, points
+			}
+		}
+		if most == perfect {
+			break
+		}
+	}
+	return trace.Probe{At: best, Header: engine.Witness(packets.At(engine.Sets, best), best)}
 }
 
 // ShownBy reports whether a path is one of those that go wrong at the site.

@@ -11,15 +11,18 @@ import (
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/trace"
 )
 
-// Traffic is a set of packets for each entry that they come in by. It holds no empty set.
+// Traffic is a set of packets for each entry that they come in by. It holds no empty set. The set of an
+// entry whose port is facts.AnyEntry says which of its node's ports each packet comes in by.
 type Traffic map[facts.Entry]bdd.Set
 
+// Put sets the packets of an entry.
 func (t Traffic) Put(entry facts.Entry, set bdd.Set) {
 	if set == bdd.Empty {
 		delete(t, entry)
@@ -28,6 +31,7 @@ func (t Traffic) Put(entry facts.Entry, set bdd.Set) {
 	}
 }
 
+// Add adds the packets of more.
 func (t Traffic) Add(sets *bdd.Space, more Traffic) {
 	for entry, set := range more {
 		t[entry] = sets.Or(t[entry], set)
@@ -41,6 +45,7 @@ func (t Traffic) Update(change func(facts.Entry, bdd.Set) bdd.Set) {
 	}
 }
 
+// Convert is Update for a change that is the same for every entry.
 func (t Traffic) Convert(change func(bdd.Set) bdd.Set) {
 	t.Update(func(_ facts.Entry, set bdd.Set) bdd.Set { return change(set) })
 }
@@ -49,11 +54,17 @@ func (t Traffic) Convert(change func(bdd.Set) bdd.Set) {
 func (t Traffic) Headers(sets *bdd.Space) bdd.Set {
 	all := bdd.Empty
 	for _, set := range t {
-		all = sets.Or(all, set)
+		all = sets.Or(all, symbolic.OfAnyEntry(sets, set))
 	}
 	return all
 }
 
+// At returns the packets that come in by one port.
+func (t Traffic) At(sets *bdd.Space, entry facts.Entry) bdd.Set {
+	return sets.Or(t[entry], sets.Restrict(t[facts.Entry{Node: entry.Node, Port: facts.AnyEntry}], facts.EnteredAt(sets, entry.Port)))
+}
+
+// Entries returns the entries that have packets, in order.
 func (t Traffic) Entries() []facts.Entry { return slices.SortedFunc(maps.Keys(t), compareEnds) }
 
 func compareEnds(a, b model.End) int {
@@ -118,8 +129,6 @@ type Symptom struct {
 	Site
 	Nodes   []*model.Node
 	Packets Traffic
-	// Senders are the live ports that send the packets to a dead one.
-	Senders []model.End
 }
 
 // An Assessment is what one state does with the packets of some scopes.
@@ -127,8 +136,6 @@ type Assessment struct {
 	Symptoms map[Site]*Symptom
 	// Lapsed holds the packets that were delivered once, and now are not surely.
 	Lapsed Traffic
-	// Tied holds the packets that meet a tie, harmful or not.
-	Tied bdd.Set
 	// Dropped holds those that were delivered until now, and that a rule drops.
 	Dropped bdd.Set
 	// Retired holds those whose destination has just been taken away.
@@ -139,9 +146,9 @@ func NewAssessment() *Assessment {
 	return &Assessment{Symptoms: map[Site]*Symptom{}, Lapsed: Traffic{}}
 }
 
-func (a *Assessment) record(sets *bdd.Space, at Site, nodes []*model.Node, packets Traffic) *Symptom {
+func (a *Assessment) record(sets *bdd.Space, at Site, nodes []*model.Node, packets Traffic) {
 	if len(packets) == 0 {
-		return nil
+		return
 	}
 	s := a.Symptoms[at]
 	if s == nil {
@@ -150,20 +157,16 @@ func (a *Assessment) record(sets *bdd.Space, at Site, nodes []*model.Node, packe
 	}
 	s.Nodes = verdict.Union(s.Nodes, nodes)
 	s.Packets.Add(sets, packets)
-	return s
 }
 
 // Absorb adds other, whose sets carry brings into this Space.
 func (a *Assessment) Absorb(sets *bdd.Space, other *Assessment, carry func(bdd.Set) bdd.Set) {
 	for _, s := range other.Symptoms {
 		s.Packets.Convert(carry)
-		if kept := a.record(sets, s.Site, s.Nodes, s.Packets); kept != nil {
-			kept.Senders = verdict.Union(kept.Senders, s.Senders)
-		}
+		a.record(sets, s.Site, s.Nodes, s.Packets)
 	}
 	other.Lapsed.Convert(carry)
 	a.Lapsed.Add(sets, other.Lapsed)
-	a.Tied = sets.Or(a.Tied, carry(other.Tied))
 	a.Dropped = sets.Or(a.Dropped, carry(other.Dropped))
 	a.Retired = sets.Or(a.Retired, carry(other.Retired))
 }

@@ -1,0 +1,171 @@
+package graph
+
+import (
+	"slices"
+
+	"github.com/med/med/internal/engine/step"
+	"github.com/med/med/internal/engine/symbolic"
+	"github.com/med/med/internal/packet/bdd"
+)
+
+// Open vSwitch drops every copy of a packet that nests too deep. Steps that are shared know neither
+// how deep their packets are nor what copies those have left. So the few packets that may meet such a
+// limit are found afterwards, and followed again without sharing.
+
+// Fails is the Goal of a translation that fails after it was handed over from an earlier step.
+func Fails(v *Vertex, x *step.Exit) bool { return x.Why == step.Exhausted && v.Resume.SameTranslation }
+
+// inlineFailures finds the packets whose translation fails after it was handed over, and has the step
+// where it begins follow those to their end. It reports whether there were any.
+func (g *Graph) inlineFailures() (found bool) {
+	if !g.HasEnd(Fails) {
+		return false
+	}
+	anywhere := g.Possibly(Fails, nil)
+	if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return g.Sets.Meets(anywhere[v.Index], v.Reach) }) {
+		return false
+	}
+	failing := g.solve(bdd.Empty, func(v *Vertex, answer Answer) (set bdd.Set) {
+		for _, edge := range v.Edges {
+			if Fails(v, edge.Exit) {
+				set = g.Sets.Or(set, edge.May)
+			} else if edge.To != nil && edge.To.Resume.SameTranslation {
+				set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, answer)))
+			}
+		}
+		return set
+	})
+	return g.inline(failing, func(v *Vertex) bool { return !v.Resume.SameTranslation })
+}
+
+// inline has the steps of some vertices follow their packets of an Answer to the end of the
+// translation. It reports whether that is news to any.
+func (g *Graph) inline(packets Answer, at func(*Vertex) bool) (found bool) {
+	for _, v := range g.Vertices {
+		if !at(v) || !g.Sets.Meets(packets[v.Index], v.Reach) {
+			continue
+		}
+		s := v.step
+		if set := g.Sets.Minus(g.Sets.And(g.Sets.Sometimes(packets[v.Index], symbolic.FirstWorld), s.covered), s.inline); set != bdd.Empty {
+			s.inline, found = g.Sets.Or(s.inline, set), true
+			if g.live != nil {
+				g.live.remember(s)
+			}
+			g.revise(s, set)
+		}
+	}
+	return found
+}
+
+// inlineNesting finds the packets that may nest too often to go uncounted, and has the step where they
+// come into their node follow them. It reports whether there were any.
+func (g *Graph) inlineNesting() bool {
+	deep := g.nestingOn()
+	if deep == nil {
+		return false
+	}
+	reaching := g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
+		set := deep[v.Index]
+		for _, edge := range v.Edges {
+			if edge.To != nil && edge.To.Resume.Active {
+				set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, answer)))
+			}
+		}
+		return set
+	})
+	return g.inline(reaching, func(v *Vertex) bool { return !v.Resume.Active && !v.gathers })
+}
+
+// NestsDeep reports whether some packet may nest too often to go uncounted.
+func (g *Graph) NestsDeep() bool { return g.nestingOn() != nil }
+
+// farHops is half of the hops that may go uncounted. A hop is an edge that nests or crosses a link, so
+// each cycle has one.
+const farHops = (step.MaxUncounted + 1) / 2
+
+func (e Edge) isHop(from *Vertex) bool { return e.Nests || !e.To.Resume.Active && !from.gathers }
+
+// byTable returns the vertices so that each edge that is no hop leads to a later one.
+func (g *Graph) byTable() []*Vertex {
+	stage := func(v *Vertex) int {
+		switch {
+		case v.gathers:
+			return 0
+		case !v.Resume.Active:
+			return 1
+		case v.Resume.Inline: // only ct leads there
+			return 1<<9 + int(v.Resume.Passes)
+		}
+		return 2 + int(v.Resume.Table)
+	}
+	return slices.SortedFunc(slices.Values(g.Vertices), func(a, b *Vertex) int { return stage(a) - stage(b) })
+}
+
+// farCome returns the packets that may get to each vertex after farHops, or nil if none does. It goes
+// forward with rough sets, which is cheap, and leaves the exact work few packets and vertices.
+func (g *Graph) farCome() Answer {
+	if g.farKnown {
+		return g.far
+	}
+	if g.farKnown, g.far = true, nil; !g.cyclic && len(g.Vertices) <= farHops {
+		return nil
+	}
+	far, order := make(Answer, len(g.Vertices)), g.byTable()
+	for i, v := range g.Vertices {
+		far[i] = g.Sets.And(v.Reach, g.Possible())
+	}
+	for range farHops {
+		further := make(Answer, len(far))
+		for _, hops := range [...]bool{true, false} {
+			from := further
+			if hops {
+				from = far
+			}
+			for _, v := range order {
+				for i := 0; i < len(v.Edges) && from[v.Index] != bdd.Empty; i++ {
+					if edge := v.Edges[i]; edge.To != nil && edge.isHop(v) == hops {
+						further[edge.To.Index] = g.Sets.Or(further[edge.To.Index], g.across(edge, from[v.Index]))
+					}
+				}
+			}
+		}
+		if further = further.orNil(); further == nil || slices.Equal(further, far) {
+			far = further
+			break
+		}
+		far = further
+	}
+	g.far = far
+	return far
+}
+
+// nestingOn returns the packets that have come far, and can nest farHops more times within their node.
+// It is nil if there are none.
+func (g *Graph) nestingOn() Answer {
+	if !g.nests || g.farCome() == nil {
+		return nil
+	}
+	deep, order := g.far, g.byTable()
+	for range farHops {
+		deeper := make(Answer, len(deep))
+		for _, v := range slices.Backward(order) {
+			if deep[v.Index] == bdd.Empty {
+				continue
+			}
+			set := bdd.Empty
+			for _, edge := range v.Edges {
+				if edge.Nests && edge.To != nil {
+					set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, deep)))
+				} else if edge.To != nil && edge.To.Resume.Active {
+					set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, deeper)))
+				}
+			}
+			deeper[v.Index] = g.Sets.And(set, deep[v.Index])
+		}
+		if deeper = deeper.orNil(); deeper == nil || slices.Equal(deeper, deep) {
+			return deeper
+		}
+		deep = deeper
+	}
+	return deep
+}
