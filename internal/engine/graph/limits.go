@@ -101,7 +101,7 @@ func (g *Graph) byTable() []*Vertex {
 	return slices.SortedFunc(slices.Values(g.Vertices), func(a, b *Vertex) int { return stage(a) - stage(b) })
 }
 
-// farCome returns the packets that may get to each vertex after farHops, or nil if none does. It goes
+// farCome returns the packets that may get to each vertex after farHops and go as far again, or nil. It goes
 // forward with rough sets, which is cheap, and leaves the exact work few packets and vertices.
 func (g *Graph) farCome() Answer {
 	if g.farKnown {
@@ -135,8 +135,34 @@ func (g *Graph) farCome() Answer {
 		}
 		far = further
 	}
-	g.far = far
-	return far
+	g.far = g.goingOn(far, order)
+	return g.far
+}
+
+// goingOn empties the vertices from which no way of farHops leads, and returns nil if that is all.
+func (g *Graph) goingOn(far Answer, order []*Vertex) Answer {
+	type arc struct{ from, to, hops int }
+	var arcs []arc
+	for i := len(order) - 1; i >= 0 && far != nil; i-- {
+		v := order[i]
+		for _, edge := range v.Edges {
+			if edge.To != nil && far[edge.To.Index] != bdd.Empty && g.Sets.Meets(far[v.Index], edge.passes) {
+				arcs = append(arcs, arc{v.Index, edge.To.Index, int(symbolic.Truth(edge.isHop(v)))})
+			}
+		}
+	}
+	longest := make([]int, len(far))
+	for range farHops + 1 {
+		for _, a := range arcs {
+			longest[a.from] = max(longest[a.from], longest[a.to]+a.hops)
+		}
+	}
+	for i := range far {
+		if longest[i] < farHops {
+			far[i] = bdd.Empty
+		}
+	}
+	return far.orNil()
 }
 
 // nestingOn returns the packets that have come far, and can nest farHops more times within their node.
