@@ -27,7 +27,7 @@ func (f *verdictFlags) register(cmd *cobra.Command) {
 	f.registerSpan(cmd)
 	f.json = jsonFlag(cmd)
 	cmd.Flags().Lookup("at").Usage = "check one `TIME` (default: the whole trace)"
-	cmd.Flags().StringSliceVar(&f.only, "only", nil, "report just this `KIND`, and what is unknown: loop, blackhole, policy or ambiguous")
+	cmd.Flags().StringSliceVar(&f.only, "only", nil, "report just this `KIND`, and what is unknown: loop, blackhole, blocked, loss, mismatch, policy or ambiguous")
 	cmd.Flags().StringVar(&f.policy, "policy", "", "also check the rules of a policy `FILE`")
 }
 
@@ -61,11 +61,12 @@ func newCheckCommand() *cobra.Command {
 	var f checkFlags
 	cmd := &cobra.Command{
 		Use:     "check SOURCE",
-		Short:   "Say what broke, when, for which packets and by which change",
+		Short:   "Say who lost what, when, and by which change",
 		GroupID: groupAsk,
-		Long: `Check follows every packet through every state of the source. It reports loops, blackholes,
-rules of equal priority that disagree, and broken policies: one finding for each cause, with its
-span, its packets and a witness for "med trace". What it cannot follow is "unknown", by name.
+		Long: `Check follows every packet through every state of the source. It reports connections that
+worked and stopped working, loops, blackholes, states that contradict themselves, and broken
+policies: one finding for each cause, with who was hurt, for how long, what ended it, and a witness
+for "med trace". What it cannot follow is "unknown", by name.
 
 Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something unknown.
 
@@ -111,6 +112,7 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	p := newPrinter(cmd).about(args[0], f.sourceFlags)
+	p.dated = spansDays(source.Start, source.End)
 	if f.follow {
 		return f.followRecording(cmd, source, options, p)
 	} else if f.fail != "" {
@@ -136,4 +138,3 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 	status := f.conclude(cmd, p, w, report, f.confirm)
 	return cmp.Or(writeHTMLReport(cmd, f.html, source, w, report), status)
 }
-

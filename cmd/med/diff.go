@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ const maxRuleChanges = 40
 
 type diffFlags struct {
 	sourceFlags
+	timeFlags
 	json *bool
 	all  bool
 }
@@ -21,10 +23,11 @@ type diffFlags struct {
 func newDiffCommand() *cobra.Command {
 	var f diffFlags
 	cmd := &cobra.Command{
-		Use:     "diff SOURCE (TIME TIME | SOURCE)",
-		Short:   "Show which rules changed, and which packets changed fate",
+		Use:     "diff SOURCE (TIME TIME | SOURCE | --apply CHANGE)",
+		Short:   "Show which connections opened and closed, and which rules changed",
 		GroupID: groupAsk,
-		Long: `Diff compares two times of one source, or the ends of two sources, whose nodes it pairs by name.
+		Long: `Diff compares two times of one source, or the ends of two sources, whose nodes it pairs by name,
+or a source before and after a change. It says which connections between hosts open and close.
 Mere spelling, cookies and timeouts do not count. A packet's fate is its outcome, the port where
 it comes out and its header there; another way to the same place is no change.
 
@@ -32,16 +35,22 @@ Exit status: 0 the same, 1 differences, 2 an error, 3 none found but something u
 
 ` + sourceHelp + "\n" + timeHelp,
 		Example: `  med diff capture.pcap 15:20:10 15:20:20
-  med diff dumps-monday/ dumps-tuesday/`,
+  med diff dumps-monday/ dumps-tuesday/
+  med diff dumps/ --apply change.txt`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) < 2 {
-				return usageError(cmd, "give a source and two times, or two sources")
+			if f.apply != "" {
+				return wantArgs(1, 1)(cmd, args)
+			} else if len(args) < 2 || f.at != "" {
+				return usageError(cmd, "give a source and two times, or two sources, or a source and --apply")
 			}
 			return wantArgs(2, 3)(cmd, args)
 		},
 		RunE: f.run,
 	}
-	f.register(cmd)
+	f.sourceFlags.register(cmd)
+	f.registerApply(cmd, "compare the network before and after")
+	f.registerAt(cmd)
+	cmd.Flags().Lookup("at").Usage = "with --apply, the `TIME` that the change applies at (default: the end)"
 	f.json = jsonFlag(cmd)
 	cmd.Flags().BoolVar(&f.all, "all", false, fmt.Sprintf("list every changed rule, not just the first %d", maxRuleChanges))
 	return cmd
@@ -70,10 +79,28 @@ func (f *diffFlags) states(cmd *cobra.Command, path string, times ...string) (st
 	return states, nil
 }
 
+// aroundChange returns the states before and after --apply.
+func (f *diffFlags) aroundChange(cmd *cobra.Command, path string) (states []*playback.State, err error) {
+	source, err := f.open(cmd, path)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	change, err := f.change(cmd, source)
+	if err != nil {
+		return nil, err
+	}
+	before, errBefore := change.State("none", f.ordering)
+	after, errAfter := change.State("", f.ordering)
+	return []*playback.State{before, after}, errors.Join(errBefore, errAfter)
+}
+
 func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 	var states, later []*playback.State
 	var err error
-	if len(args) == 3 {
+	if f.apply != "" {
+		states, err = f.aroundChange(cmd, args[0])
+	} else if len(args) == 3 {
 		states, err = f.states(cmd, args[0], args[1:]...)
 	} else if states, err = f.states(cmd, args[0]); err == nil {
 		later, err = f.states(cmd, args[1])
@@ -94,7 +121,7 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case err != nil:
 		return err
-	case len(difference.Logical)+len(difference.Rules)+len(difference.Packets) > 0:
+	case len(difference.Logical)+len(difference.Rules)+len(difference.Packets)+len(difference.Opened)+len(difference.Closed) > 0:
 		return exitFindings
 	case len(difference.Unknown) > 0:
 		return exitUnknown
@@ -103,6 +130,8 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *diffFlags) print(p *printer, d diff.Difference) error {
+	p.connections("Closed:", red, d.Closed)
+	p.connections("Opened:", green, d.Opened)
 	p.logicalChanges(d.Logical, f.all)
 	p.line(0, bold, "%s changed.", plural(len(d.Rules), "rule", "rules"))
 	for i, rule := range d.Rules {

@@ -83,7 +83,7 @@ func (f *checkFlags) tell(p *printer, finding verdict.Finding) {
 	case finding.Until == nil:
 		p.finding(finding)
 	default:
-		p.line(0, green, "over: %s at %s, %s", finding.Kind, some(finding.Nodes), describeSpan(finding))
+		p.line(0, green, "over: %s at %s, %s", finding.Kind, some(finding.Nodes), p.span(finding))
 		p.blank()
 	}
 }

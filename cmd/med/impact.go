@@ -56,6 +56,21 @@ func describeImpact(impact verdict.Impact) string {
 	return fmt.Sprintf("%s %s %s%s", describeHosts(impact.From), verb, describeHosts(impact.To), onServices(impact.Services))
 }
 
+// connections prints groups of them under a title, if there are any.
+func (p *printer) connections(title string, c colour, groups []verdict.Impact) {
+	if len(groups) == 0 {
+		return
+	}
+	p.line(0, bold, "%s", title)
+	for _, group := range groups[:min(len(groups), maxGroups)] {
+		p.line(1, c, "%s", describeImpact(group))
+	}
+	if more := len(groups) - maxGroups; more > 0 {
+		p.line(1, dim, "and %d more groups; --json lists them", more)
+	}
+	p.blank()
+}
+
 // spansDays reports whether a time of day would not tell the moments of a source apart.
 func spansDays(start, end time.Time) bool {
 	return start.UTC().Format(time.DateOnly) != end.UTC().Format(time.DateOnly)

@@ -21,7 +21,7 @@ type orderFlags struct {
 }
 
 func (f *orderFlags) registerApply(cmd *cobra.Command, usage string) {
-	cmd.Flags().StringVar(&f.apply, "apply", "", usage+" a `CHANGE`: a change file, or a folder of the dumps that are wanted")
+	cmd.Flags().StringVar(&f.apply, "apply", "", usage+" a `CHANGE`: a change file, one node's flows or ip commands, or a folder of the dumps that are wanted")
 }
 
 func (f *orderFlags) registerOrdering(cmd *cobra.Command) {

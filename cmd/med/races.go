@@ -110,6 +110,7 @@ func (f *racesFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	bar, p := newProgress(cmd), newPrinter(cmd).about(args[0], f.sourceFlags)
+	p.dated = spansDays(source.Start, source.End)
 	options.Progress = func(done, total int64) { bar.report("checking", done, total) }
 	var result races.Plan
 	switch {
@@ -263,17 +264,17 @@ func (p *printer) race(f verdict.Finding) {
 	}
 }
 
-// describeRaceSpan is describeSpan for a finding of "med races".
-func describeRaceSpan(f verdict.Finding) string {
+// describeRaceSpan adds to the span of a finding of "med races" whether it happened.
+func describeRaceSpan(f verdict.Finding, span string) string {
 	switch {
 	case f.Kind == verdict.KindUnknown && f.Fix == "":
-		return describeSpan(f)
+		return span
 	case f.Happened && f.Cause.Line != 0:
-		return describeSpan(f) + "; it happens in the written order"
+		return span + "; it happens in the written order"
 	case f.Happened:
-		return describeSpan(f) + "; it happened anyway"
+		return span + "; it happened anyway"
 	case f.Cause.Line != 0:
 		return fmt.Sprintf("if line %d applies early", f.Cause.Line)
 	}
-	return "possible " + describeSpan(f)
+	return "possible " + span
 }

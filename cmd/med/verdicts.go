@@ -162,6 +162,8 @@ func describeCause(cause verdict.Cause) string {
 	switch {
 	case cause.Line != 0:
 		return fmt.Sprintf("line %d: %s", cause.Line, cause.Text)
+	case cause.Event == 0 && cause.Node == "":
+		return cause.Text
 	case cause.XID != 0:
 		where += fmt.Sprintf(" xid %d", cause.XID)
 	}
@@ -183,7 +185,7 @@ func some[T any](items []T) string {
 
 // describePackets names packets by their IP destinations, and what else they have in common.
 func describePackets(destinations []netip.Prefix, match string) string {
-	text := cmp.Or(some(destinations), "packets that are not IP")
+	text := cmp.Or(some(verdict.DescribePrefixes(destinations)), "packets that are not IP")
 	if match != "" {
 		text += " (only " + match + ")"
 	}
@@ -201,102 +203,4 @@ func shellCommand(words ...string) string {
 		}
 	}
 	return strings.Join(quoted, " ")
-}
-
-func describeSpan(f verdict.Finding) string {
-	switch {
-	case f.Cause.Line != 0 && f.Until != nil:
-		return fmt.Sprintf("from line %d, until a later line", f.Cause.Line)
-	case f.Cause.Line != 0:
-		return fmt.Sprintf("from line %d on", f.Cause.Line)
-	case f.Until == nil:
-		return fmt.Sprintf("from %s, not over", formatClock(f.From))
-	}
-	return fmt.Sprintf("from %s to %s (%s)", formatClock(f.From), formatClock(*f.Until), formatDuration(f.Until.Sub(f.From)))
-}
-
-func (p *printer) finding(f verdict.Finding) {
-	p.findingFields(f)
-	p.blank()
-}
-
-func (p *printer) findingFields(f verdict.Finding) {
-	c := red
-	if f.Kind == verdict.KindUnknown {
-		c = yellow
-	}
-	span := describeSpan(f)
-	if f.Race != nil {
-		span = describeRaceSpan(f)
-	}
-	p.line(0, c, "%s at %s, %s", f.Kind, some(f.Nodes), span)
-	p.field("what", "%s", f.Reason)
-	if len(f.Destinations) > 0 {
-		p.field("packets", "to %s", describePackets(f.Destinations, f.Match))
-	} else if f.Match != "" {
-		p.field("packets", "%s", f.Match)
-	}
-	p.field("cause", "%s", describeCause(f.Cause))
-	if f.Folded > 0 {
-		p.field("", "and %d more within a second of each other", f.Folded)
-	}
-	if f.Cause.Replaced != "" && !strings.HasSuffix(f.Cause.Text, f.Cause.Replaced) {
-		p.field("before", "%s", f.Cause.Replaced)
-	}
-	for i, rule := range f.Rules {
-		p.field([]string{"rules", ""}[min(i, 1)], "%s: %s", rule.Node, rule.Text)
-	}
-	if f.Race != nil {
-		p.race(f)
-	}
-	if w := f.Witness; w.Node != "" {
-		words := append(append([]string{"med", "trace"}, p.source...), w.Node, string(w.Packet), "--at", w.At)
-		if w.Order != "" {
-			words = append(words, "--order", w.Order)
-		}
-		p.field("see", "%s", shellCommand(words...))
-	}
-}
-
-// summary ends a report.
-func (p *printer) summary(report verdict.Report) {
-	unknown := countUnknown(report)
-	switch found := len(report.Findings) - unknown; {
-	case found > 0 && unknown > 0:
-		p.line(0, bold, "%s, and %d unknown.", plural(found, "finding", "findings"), unknown)
-	case found > 0:
-		p.line(0, bold, "%s.", plural(found, "finding", "findings"))
-	case unknown > 0:
-		p.line(0, yellow, "No finding, but %d unknown.", unknown)
-	default:
-		p.line(0, green, "No findings.")
-	}
-	p.notes(report.Notes)
-}
-
-func (p *printer) report(report verdict.Report) {
-	for _, f := range report.Findings {
-		p.finding(f)
-	}
-	p.summary(report)
-}
-
-func countUnknown(report verdict.Report) (n int) {
-	for _, f := range report.Findings {
-		if f.Kind == verdict.KindUnknown {
-			n++
-		}
-	}
-	return n
-}
-
-// statusOf returns the exit status that a report calls for.
-func statusOf(report verdict.Report) error {
-	switch unknown := countUnknown(report); {
-	case len(report.Findings) > unknown:
-		return exitFindings
-	case unknown > 0:
-		return exitUnknown
-	}
-	return nil
 }

@@ -52,6 +52,8 @@ type Finding struct {
 	Until *time.Time `json:"until"`
 	// Impact says who could not reach whom at some time of the finding. It is empty where no host is known.
 	Impact []Impact `json:"impact"`
+	// HurtUntil, if not nil, is when the last of those connections worked again, well before the finding ended.
+	HurtUntil *time.Time `json:"hurt_until,omitempty"`
 	// Nodes are those of the cycle, or where packets are lost.
 	Nodes []string `json:"nodes"`
 	// Destinations are those of every IP packet that was affected, merged.

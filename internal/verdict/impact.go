@@ -37,14 +37,31 @@ type Impact struct {
 type Ending struct {
 	Event uint64 `json:"event"`
 	Node  string `json:"node"`
-	Text  string `json:"text"`
+	// Line is the line of a change file, where that ended it.
+	Line int    `json:"line,omitempty"`
+	Text string `json:"text"`
+	// Origin, if not empty, is the change in its author's terms.
+	Origin string `json:"origin,omitempty"`
 }
 
 // IDOf returns the id of a finding as it opens. It rests on no event's number, since a trace that
 // drops its oldest events may number the rest anew.
 func IDOf(f *Finding) string {
-	sum := sha256.Sum256(fmt.Appendln(nil, f.From.UnixNano(), f.Kind, f.Cause.Node, f.Cause.Line, f.Cause.Text, f.Reason))
+	sum := sha256.Sum256(fmt.Appendln(nil, f.From.UnixNano(), f.Kind, f.Cause.Node, f.Cause.Line, f.Cause.Text))
 	return hex.EncodeToString(sum[:4])
+}
+
+// IDs holds those that are taken.
+type IDs map[string]bool
+
+// Give gives a finding its id, with a number after that if one event has begun several.
+func (taken IDs) Give(f *Finding) {
+	id := IDOf(f)
+	f.ID = id
+	for n := 2; taken[f.ID]; n++ {
+		f.ID = fmt.Sprint(id, "-", n)
+	}
+	taken[f.ID] = true
 }
 
 // DescribePrefixes writes disjoint prefixes, which are in order, as a person would. Where that is
@@ -64,18 +81,32 @@ func DescribePrefixes(prefixes []netip.Prefix) []string {
 	for !cover.Contains(last.Addr()) {
 		cover = netip.PrefixFrom(cover.Addr(), cover.Bits()-1).Masked()
 	}
-	const mostHoles = 4
-	if holes := appendHoles(nil, cover, prefixes, mostHoles+1); len(holes) <= mostHoles && len(holes)+1 < len(prefixes) {
-		words := make([]string, len(holes))
-		for i, hole := range holes {
-			if words[i] = shortPrefix(hole); cover.Addr().Is4() && cover.Bits() >= 24 {
-				words[i] = words[i][strings.LastIndexByte(words[i], '.'):]
-			}
-		}
-		return []string{strings.TrimSuffix(fmt.Sprint(cover, " except ", strings.Join(words, " and ")), " except ")}
+	// A few holes are all named. Many are worth it only where they stand for far more prefixes, as in a default route.
+	const named, mostHoles = 4, 64
+	holes := appendHoles(nil, cover, prefixes, mostHoles+1)
+	if len(holes) <= named && len(holes)+1 < len(prefixes) || len(holes) <= mostHoles && 3*len(holes) < len(prefixes) {
+		return []string{withHoles(cover, holes, named)}
 	}
 	_, _, split := halves(cover, prefixes)
 	return append(DescribePrefixes(prefixes[:split]), DescribePrefixes(prefixes[split:])...)
+}
+
+// withHoles writes a prefix with its first few holes. Addresses that are never routed go without saying.
+func withHoles(cover netip.Prefix, holes []netip.Prefix, named int) string {
+	var words []string
+	for _, hole := range holes {
+		switch word := shortPrefix(hole); {
+		case cover.Bits() == 0 && !hole.Addr().IsGlobalUnicast():
+		case cover.Addr().Is4() && cover.Bits() >= 24:
+			words = append(words, word[strings.LastIndexByte(word, '.'):])
+		default:
+			words = append(words, word)
+		}
+	}
+	if len(words) > named {
+		words = append(words[:named-1], fmt.Sprint(len(words)-named+1, " more"))
+	}
+	return strings.TrimSuffix(fmt.Sprint(cover, " except ", strings.Join(words, " and ")), " except ")
 }
 
 func shortPrefix(p netip.Prefix) string {

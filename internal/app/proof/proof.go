@@ -3,6 +3,7 @@ package proof
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,10 +16,10 @@ import (
 	"github.com/med/med/network"
 )
 
-// A Prover puts the model's answers to real packets. It builds one lab when first used, and moves that
+// A Prover puts the model's answers to real packets. It builds a lab when first used, and moves that
 // from state to state of one recording. The zero Prover is ready; the caller closes it. It needs what
 // package emulator does.
-type Prover struct{ lab proofLab }
+type Prover struct{ lab, hosts proofLab }
 
 // A Result is what real packets say of a finding.
 type Result struct {
@@ -30,7 +31,7 @@ type Result struct {
 }
 
 // Close ends the lab.
-func (p *Prover) Close() error { return p.lab.close() }
+func (p *Prover) Close() error { return errors.Join(p.lab.close(), p.hosts.close()) }
 
 // Trace sends a packet through a state, and returns the hops and rules that it really took.
 func (p *Prover) Trace(ctx context.Context, state *playback.State, node string, packet network.Packet) (trace.Paths, error) {
@@ -111,9 +112,11 @@ func shows(f verdict.Finding, sent, modelled []trace.Path, allSeen bool) (trace.
 	switch f.Kind {
 	case verdict.KindLoop:
 		return find(func(path trace.Path) bool { return path.Outcome == trace.Loop })
-	case verdict.KindBlackhole:
+	case verdict.KindBlackhole, verdict.KindBlocked:
 		// A wire cannot tell that the host at its end is the wrong one, but the finding does.
-		lost := func(m trace.Path) bool { return strings.Contains(f.Reason, m.Reason) }
+		lost := func(m trace.Path) bool {
+			return strings.Contains(f.Reason, m.Reason) || len(f.Impact) > 0 && slices.Contains(f.Nodes, m.Hops[len(m.Hops)-1].Node)
+		}
 		if path, arrived := find(func(path trace.Path) bool {
 			return path.Outcome == trace.Controller || path.Outcome == trace.Delivered &&
 				!slices.ContainsFunc(modelled, func(m trace.Path) bool { return lost(m) && ports(m) == ports(path) })
@@ -173,7 +176,9 @@ func (p *Prover) confirmTie(ctx context.Context, f verdict.Finding, proof Result
 // unforeseen returns one of some paths that is not among others.
 func unforeseen(some, others []trace.Path) (trace.Path, bool) {
 	for _, path := range some {
-		if !slices.ContainsFunc(others, func(other trace.Path) bool { return sameWay(path, other) }) {
+		if !slices.ContainsFunc(others, func(other trace.Path) bool {
+			return sameWay(path, other) || stopsAtDeadPort(path, other) || stopsAtDeadPort(other, path)
+		}) {
 			return path, true
 		}
 	}

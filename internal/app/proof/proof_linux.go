@@ -2,6 +2,7 @@ package proof
 
 import (
 	"context"
+	"time"
 
 	"github.com/med/med/internal/lab/emulate"
 	"github.com/med/med/internal/state/playback"
@@ -9,7 +10,7 @@ import (
 	"github.com/med/med/network"
 )
 
-// A proofLab has no hosts, so that it holds no packet but the one in question.
+// A proofLab that is sent single packets has no hosts, so that it holds no packet but the one in question.
 type proofLab struct{ lab *emulate.Lab }
 
 func (p *proofLab) set(ctx context.Context, state *playback.State) (omissions []string, err error) {
@@ -22,6 +23,27 @@ func (p *proofLab) set(ctx context.Context, state *playback.State) (omissions []
 		return nil, err
 	}
 	return p.lab.Omissions(), nil
+}
+
+// connect makes a call in a state, in a lab with hosts, and returns how many of its connections work.
+// It waits longer for those that are expected to.
+func (p *proofLab) connect(ctx context.Context, state *playback.State, c *call, expected bool) (established int, err error) {
+	if p.lab == nil {
+		p.lab, err = emulate.Build(ctx, state, emulate.Options{})
+	} else {
+		err = p.lab.Set(ctx, state)
+	}
+	if err != nil {
+		return 0, err
+	}
+	call := emulate.Call{Client: emulate.Party(c.client), Port: c.port, Ports: c.ports, Count: c.count, Patience: 700 * time.Millisecond}
+	if expected {
+		call.Patience = 3500 * time.Millisecond
+	}
+	for _, server := range c.servers {
+		call.Servers = append(call.Servers, emulate.Party(server))
+	}
+	return p.lab.Connect(ctx, call)
 }
 
 // send returns at least one path.

@@ -19,6 +19,10 @@ func (*proofLab) set(context.Context, *playback.State) ([]string, error) { retur
 func (*proofLab) inject(context.Context, string, string) error           { return errNoLab }
 func (*proofLab) close() error                                           { return nil }
 
+func (*proofLab) connect(context.Context, *playback.State, *call, bool) (int, error) {
+	return 0, errNoLab
+}
+
 func (*proofLab) send(context.Context, string, network.Packet) ([]trace.Path, error) {
 	return nil, errNoLab
 }

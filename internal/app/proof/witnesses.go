@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -35,12 +36,39 @@ func (w Witnesses) State(ctx context.Context, witness verdict.Witness) (*playbac
 	return races.InOrder(ctx, w.Recording, at, witness.Order, w.Ordering)
 }
 
+// before returns the state just before a finding that names hosts, or nil if there is none.
+func (w Witnesses) before(ctx context.Context, f verdict.Finding) (*playback.State, error) {
+	switch {
+	case len(f.Impact) == 0:
+		return nil, nil
+	case w.Change != nil:
+		return w.Change.State("none", w.Ordering)
+	case !f.From.After(w.Recording.Start):
+		return nil, nil
+	}
+	return w.Recording.At(ctx, playback.Moment{Time: f.From.Add(-time.Nanosecond)})
+}
+
+// confirmFully is Confirm, and then lets real connections have the last word if they can.
+func (p *Prover) confirmFully(ctx context.Context, before, state *playback.State, f verdict.Finding) (Result, error) {
+	proof, err := p.Confirm(ctx, state, f)
+	if err != nil || before == nil {
+		return proof, err
+	}
+	confirmed, decisive, reason, err := p.confirmOutage(ctx, before, state, f)
+	if decisive {
+		proof.Confirmed, proof.Reason = confirmed, reason+"; "+proof.Reason
+	}
+	return proof, err
+}
+
 // Confirm puts each finding to real packets in its witness's state, in several labs at once.
 func (w Witnesses) Confirm(ctx context.Context, findings []verdict.Finding) ([]Result, error) {
 	const mostLabs = 8
 	type trial struct {
 		index int
-		state *playback.State
+		// before is nil unless hosts were hurt.
+		before, state *playback.State
 	}
 	proofs, trials := make([]Result, len(findings)), make(chan trial)
 	group, ctx := errgroup.WithContext(ctx)
@@ -49,7 +77,7 @@ func (w Witnesses) Confirm(ctx context.Context, findings []verdict.Finding) ([]R
 			var prover Prover
 			defer func() { err = errors.Join(err, prover.Close()) }()
 			for t := range trials {
-				if proofs[t.index], err = prover.Confirm(ctx, t.state, findings[t.index]); err != nil {
+				if proofs[t.index], err = prover.confirmFully(ctx, t.before, t.state, findings[t.index]); err != nil {
 					break
 				}
 			}
@@ -66,8 +94,12 @@ func (w Witnesses) Confirm(ctx context.Context, findings []verdict.Finding) ([]R
 			if err != nil {
 				return err
 			}
+			before, err := w.before(ctx, f)
+			if err != nil {
+				return err
+			}
 			select {
-			case trials <- trial{i, state}:
+			case trials <- trial{i, before, state}:
 			case <-ctx.Done():
 				return ctx.Err()
 			}

@@ -34,15 +34,17 @@ type Graph struct {
 	// starts tell what packets entered with.
 	Generalising step.Generalising
 
-	places   map[vertexKey]*Vertex
-	shared   map[sharingKey]*keptStep
-	shapes   map[uint64][]*symbolic.Shape
-	arriving *symbolic.Shape // the shape of the scope's packets at an ordinary port, if it was needed
-	cubes    map[flow.Header]bdd.Set
-	possible bdd.Set // Empty until it is needed
-	memory   *engine.Memory
-	lookups  *table.Lookup
-	live     *Live // nil unless the graph outlasts changes
+	places       map[vertexKey]*Vertex
+	shared       map[sharingKey]*keptStep
+	shapes       map[uint64][]*symbolic.Shape
+	arriving     *symbolic.Shape // the shape of the scope's packets at an ordinary port, if it was needed
+	cubes        map[flow.Header]bdd.Set
+	possible     bdd.Set // Empty until it is needed
+	memory       *engine.Memory
+	lookups      *table.Lookup
+	live         *Live   // nil unless the graph outlasts changes
+	relay        Relay   // mostly nil
+	alwaysInline bdd.Set // the packets that every step follows inline
 	view
 
 	vertexArena pool.Arena[Vertex]
@@ -142,6 +144,7 @@ func (g *Graph) Explore(e *engine.Engine, scope flow.Match, starts []Start) {
 func (g *Graph) reset(e *engine.Engine, scope flow.Match, memory *engine.Memory) {
 	e.Complete()
 	g.Engine, g.Scope, g.arriving, g.possible, g.live = e, scope, nil, bdd.Empty, nil
+	g.relay, g.alwaysInline = nil, bdd.Empty
 	if memory == nil {
 		memory = cmp.Or(g.memory, new(engine.Memory))
 		memory.Reset()

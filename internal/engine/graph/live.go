@@ -80,14 +80,19 @@ type stepHistory struct {
 // not nil limits it to those packets, and must test only bits that no rule rewrites.
 func NewLive(g *Graph, e *engine.Engine, domain []flow.Match) *Live {
 	g.Generalising = step.AddressesToo
-	g.reset(e, flow.Match{}, nil)
-	l := &Live{Graph: g, domain: bdd.Full, readers: map[*table.Partition][]*keptStep{}, marksRead: e.MarksRead, revision: 1}
-	if g.live, g.memory.Tables.Domain = l, domain; domain != nil {
+	l := newLive(g, e)
+	if g.memory.Tables.Domain = domain; domain != nil {
 		l.domain = symbolic.SetOf(e.Sets, domain...)
 	}
 	l.meetNodes()
 	l.Show(bdd.Full)
 	return l
+}
+
+func newLive(g *Graph, e *engine.Engine) *Live {
+	g.reset(e, flow.Match{}, nil)
+	g.live = &Live{Graph: g, domain: bdd.Full, readers: map[*table.Partition][]*keptStep{}, marksRead: e.MarksRead, revision: 1}
+	return g.live
 }
 
 // meetNodes takes in the nodes that the network has gained, and returns them.

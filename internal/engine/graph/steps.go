@@ -94,7 +94,7 @@ func (g *Graph) cover(v *Vertex) {
 		g.attach(v, s)
 		return
 	}
-	s := g.stepArena.CopyOf(&keptStep{at: v})
+	s := g.stepArena.CopyOf(&keptStep{at: v, inline: g.alwaysInline})
 	g.attach(v, s)
 	if g.revise(s, g.demand(v)); ordinary && !g.ReadInPort {
 		s.shared = true
@@ -138,6 +138,9 @@ func (g *Graph) take(s *keptStep, packets, version bdd.Set) {
 		g.gather(v)
 	} else {
 		g.Step(v.Place, v.actions, nil)
+		if g.relay != nil {
+			g.Exits = g.relay.Revise(v.Place, g.Exits)
+		}
 	}
 	g.fresh, g.freshTies = append(g.fresh, g.Exits...), append(g.freshTies, g.Engine.Ties...)
 	for i := first; i < len(g.fresh) && version != bdd.Full; i++ {

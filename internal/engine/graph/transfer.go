@@ -37,6 +37,8 @@ func (g *Graph) transferOf(from *Vertex, x *step.Exit) transfer {
 	all := &symbolic.Untouched.Free
 	var kept, gone, values flow.Header
 	switch lastPort := (from.Port == facts.AnyEntry || from.step.shared) && x.Next.Port != facts.AnyEntry; {
+	case g.relay != nil:
+		return g.relayedTransfer(x)
 	case g.Generalising == step.Nothing:
 		return t
 	case g.Generalising == step.AddressesToo && x.Next.Resume.Active:

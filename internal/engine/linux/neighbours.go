@@ -151,6 +151,32 @@ func (d *devices) behind(t *step.Thread, hop routing.Hop, port uint32) bdd.Set {
 	return set
 }
 
+// solicit sends the ARP requests among a node's own packets to each switch that it has an IPv4 address
+// on, and returns the other packets. A switch need not deliver them, but it must not loop them.
+func (d *devices) solicit(t *step.Thread) *step.Thread {
+	node := d.At.Node
+	var links []string
+	for _, address := range node.Router.Addresses {
+		if port := node.Router.PortNumbers[address.Link]; address.Prefix.Addr().Is4() && facts.Switched(node, port) && facts.PortLive(node, port) && !slices.Contains(links, address.Link) {
+			links = append(links, address.Link)
+		}
+	}
+	if links == nil {
+		return t
+	}
+	requests, rest := d.Split(t, d.Holding(t, flow.ARPSPA))
+	for i := 0; i < len(links) && requests != nil; i++ {
+		request, port := d.Fork(requests, requests.Set), node.Router.PortNumbers[links[i]]
+		mac, _ := macOf(node, links[i])
+		d.SetField(request, flow.EthSrc, mac)
+		d.SetField(request, flow.EthDst, flow.Ones(48))
+		d.SetField(request, flow.VLANTCI, flow.Value{})
+		d.Mutable(request, 0).Guessed = true
+		d.CrossAll(request, port, node.Wires[port].Peers)
+	}
+	return rest
+}
+
 // pointToPoint reports whether a link has no room for a neighbour besides its peer.
 func pointToPoint(node *model.Node, name string) bool {
 	link := node.Router.Links[name]

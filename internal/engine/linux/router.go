@@ -55,6 +55,9 @@ func (r *Router) Route(t *step.Thread) {
 	t.By, r.filter.excused = facts.ByIP, r.filter.excused[:0]
 	switch name := node.PortID(r.At.Port); {
 	case r.At.Port == facts.OwnPackets:
+		if t = r.devices.solicit(t); t == nil {
+			break
+		}
 		r.eachFamily(t, transit{}, func(t *step.Thread, way transit) { r.route(t, lookup{in: "lo", ipv6: way.ipv6, way: &way}) })
 	case name == "lo":
 		r.ReadInPort = true

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
@@ -34,6 +35,10 @@ func (r *Pipeline) group(t *step.Thread, id uint32, at frame) {
 	case len(buckets) == 0:
 		t.End = step.End{Why: step.NoBucket, Name: fmt.Sprint("group ", id)}
 		r.Keep(t)
+	case len(buckets[0].Actions) > 0 && !slices.ContainsFunc(group.Buckets, sends):
+		r.Remark(t, "%s", ofctl.FormatGroup(&group.Group))
+		t.End = step.End{Why: step.NoOutput, Number: id}
+		r.Keep(t)
 	case group.Type == flow.GroupTypeSelect:
 		r.Assume(r.At.Node, step.HashUnknown, "")
 		r.Choose(t, len(buckets), func(i int) string { return fmt.Sprintf("bucket %d of group %d", buckets[i].ID, id) }, run)
@@ -44,6 +49,17 @@ func (r *Pipeline) group(t *step.Thread, id uint32, at frame) {
 			r.Each(base, func(t *step.Thread) { run(t, i) })
 		}
 	}
+}
+
+// sends reports whether a bucket may send a packet somewhere, or has some other effect than to rewrite it.
+func sends(bucket flow.Bucket) bool {
+	return slices.ContainsFunc(bucket.Actions, func(action flow.Action) bool {
+		switch action.(type) {
+		case flow.SetField, flow.Move, flow.DecTTL, flow.SetTransportPort, flow.SetVLANVID, flow.SetVLANPCP, flow.PushVLAN, flow.PopVLAN, flow.PushMPLS, flow.PopMPLS:
+			return false
+		}
+		return true
+	})
 }
 
 // usable returns the buckets that a group runs, or that a select group chooses among.

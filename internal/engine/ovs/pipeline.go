@@ -167,7 +167,7 @@ func (r *Pipeline) perform(t *step.Thread, action flow.Action, at frame) {
 	case flow.OutputField:
 		r.outputField(t, a.Src, at)
 	case flow.Controller:
-		r.ports.toController(t, step.End{Why: step.SentToController})
+		r.ports.toController(t, step.Request(a.Pause, len(a.Userdata) > 0))
 		if a.Pause {
 			t.Skips = step.SkipCopy
 		}

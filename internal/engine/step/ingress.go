@@ -12,7 +12,11 @@ import (
 func Refused(at Place) (End, bool) {
 	port := at.Node.Ports[at.Port]
 	switch {
-	case port == nil || at.Resume.Active || at.Node.Status.Absent:
+	case at.Resume.Active || at.Node.Status.Absent:
+		return End{}, false
+	case port == nil && at.Node.Switch != nil && at.Node.Status.PortsListed && at.Node.Wires[at.Port] != nil:
+		return End{Why: MissingIngress, Number: at.Port}, true
+	case port == nil:
 		return End{}, false
 	case port.Dead && at.Port != flow.PortLocal:
 		return End{Why: DeadIngress, Number: at.Port}, true

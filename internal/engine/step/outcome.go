@@ -44,8 +44,10 @@ const (
 	DeadPort
 	DeadIngress
 	MissingPort
+	MissingIngress
 	Hairpin
 	NoBucket
+	NoOutput
 	MissingGroup
 	NoRoute
 	NoNeighbour
@@ -88,8 +90,10 @@ var endings = [...]struct {
 	DeadPort:         {Blackhole, "output port {port} is down"},
 	DeadIngress:      {Blackhole, "input port {port} is down"},
 	MissingPort:      {Blackhole, "output port {port} does not exist"},
+	MissingIngress:   {Blackhole, "input port {port} does not exist"},
 	Hairpin:          {Blackhole, "output to the input port {port}"},
 	NoBucket:         {Blackhole, "{name} has no live member"},
+	NoOutput:         {Blackhole, "no bucket of group {number} outputs"},
 	MissingGroup:     {Blackhole, "group {number} does not exist"},
 	NoRoute:          {Blackhole, "no route"},
 	NoNeighbour:      {Blackhole, "no neighbour on {port} has the next hop {name}"},
@@ -124,6 +128,26 @@ type End struct {
 	ToGateway bool
 	Number    uint32 // a port, table or group
 	Name      string
+}
+
+// The Name of a packet that is sent to the controller says what that is asked for, where the action tells.
+const (
+	// Paused packets are sent back to go on where they were.
+	Paused = "paused"
+	// ForAgent packets bear userdata for an agent such as ovn-controller, which makes an ARP request,
+	// a reset or an error of them. It does not forward them.
+	ForAgent = "for an agent"
+)
+
+// Request returns the end of a packet that a controller action sends.
+func Request(pause, userdata bool) End {
+	switch {
+	case pause:
+		return End{Why: SentToController, Name: Paused}
+	case userdata:
+		return End{Why: SentToController, Name: ForAgent}
+	}
+	return End{Why: SentToController}
 }
 
 // Outcome returns the kind of ending.

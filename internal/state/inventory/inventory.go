@@ -85,6 +85,9 @@ func isEdge(at model.End) bool {
 	return at.Node.Wires[at.Port] == nil
 }
 
+// Settled reports whether Hosts has its answer ready, and so would not look at the network.
+func (v *Inventory) Settled() bool { return v.now != nil }
+
 // Hosts returns the hosts that are there now. The result is the same pointer for as long as they are.
 func (v *Inventory) Hosts() *Hosts {
 	if v.now != nil {
@@ -93,7 +96,7 @@ func (v *Inventory) Hosts() *Hosts {
 	var all []model.Host
 	taken := map[netip.Addr]bool{}
 	for _, host := range v.net.Hosts {
-		if taken[host.IP.Addr()] = true; plugged(host.At) {
+		if taken[host.IP.Addr()] = true; Plugged(host.At) {
 			all = append(all, *host)
 		}
 	}
@@ -110,7 +113,7 @@ func (v *Inventory) Hosts() *Hosts {
 		}
 	}
 	for addr, host := range v.neighbours {
-		if !taken[addr] && plugged(host.At) && host.At.Node.Wires[host.At.Port] == nil {
+		if !taken[addr] && Plugged(host.At) && host.At.Node.Wires[host.At.Port] == nil {
 			all = append(all, host)
 		}
 	}
@@ -118,8 +121,8 @@ func (v *Inventory) Hosts() *Hosts {
 	return v.now
 }
 
-// plugged reports whether a port exists. A host whose port is deleted has left.
-func plugged(at model.End) bool {
+// Plugged reports whether a port exists. A host whose port is deleted has left.
+func Plugged(at model.End) bool {
 	return at.Node.Ports[at.Port] != nil || !at.Node.Status.PortsListed && !at.Node.Status.Absent
 }
 
@@ -186,6 +189,12 @@ func (h *Hosts) Within(prefix netip.Prefix) []model.Host {
 		end++
 	}
 	return h.All[first:end]
+}
+
+// AnyWithin reports whether some host's address lies in a prefix.
+func (h *Hosts) AnyWithin(prefix netip.Prefix) bool {
+	first := h.from(prefix.Masked().Addr())
+	return first < len(h.All) && prefix.Contains(h.All[first].IP.Addr())
 }
 
 // Owning returns the hosts that have an address. Tenants may share one.

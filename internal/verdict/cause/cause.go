@@ -33,8 +33,6 @@ type Trigger struct {
 	Dump bool
 	// Snapshot says that the state after it is meant to be a settled one.
 	Snapshot bool
-	// Faults are those that are on after it.
-	Faults []network.Fault
 }
 
 func StepTrigger(step *playback.Step) Trigger {
@@ -51,7 +49,10 @@ func (t Trigger) Blame(paths []engine.Path) verdict.Cause {
 	if own := OriginOf(change.New); t.Step != nil && t.Step.Cause == playback.Told && own.Event != 0 && own.Time.Equal(origin.Time) {
 		origin = own // one message of a bundle
 	}
-	cause := verdict.Cause{Event: origin.Event, XID: origin.XID, Line: origin.Line, Text: t.Text, Origin: withdrawer(change)}
+	cause := verdict.Cause{Event: origin.Event, XID: origin.XID, Line: origin.Line, Text: t.Text}
+	if !t.KillsPort() {
+		cause.Origin = withdrawer(change)
+	}
 	if node := change.Node; node != nil && (onPath || t.Node == nil) {
 		cause.Node = node.Name
 	} else if t.Node != nil {

@@ -16,10 +16,13 @@ func (t Trigger) Culprit(paths []engine.Path) model.Change {
 	return change
 }
 
-// Ending returns the trigger as what ended a finding, for a packet that now takes these paths.
-func (t Trigger) Ending(paths []engine.Path) *verdict.Ending {
-	c := t.Blame(paths)
-	return &verdict.Ending{Event: c.Event, Node: c.Node, Text: c.Text}
+// KillsPort reports whether a port dies or is deleted by the trigger.
+func (t Trigger) KillsPort() bool {
+	return slices.ContainsFunc(t.Changes, func(change model.Change) bool {
+		old, _ := change.Old.(*model.Port)
+		now, _ := change.New.(*model.Port)
+		return old != nil && !old.Dead && (now == nil || now.Dead)
+	})
 }
 
 // Mends reports whether the trigger takes an earlier change back.
@@ -64,6 +67,22 @@ func Newest(path *engine.Path) (change model.Change, origin model.Origin) {
 	return change, origin
 }
 
+// Last blames the last rule or route that a path met, or else its end.
+func Last(path *engine.Path) verdict.Cause {
+	for _, hop := range slices.Backward(path.Hops) {
+		for _, use := range slices.Backward(hop.Uses()) {
+			switch {
+			case use.Rule != nil:
+				return Standing(hop.Node, use.Rule)
+			case use.Route != nil:
+				return Standing(hop.Node, use.Route)
+			}
+		}
+	}
+	node := path.Last().Node
+	return verdict.Cause{Event: node.Status.Origin.Event, Node: node.Name, Text: path.Reason(node)}
+}
+
 // Standing blames something that a node holds.
 func Standing(node *model.Node, object any) verdict.Cause {
 	origin := OriginOf(object)
@@ -97,5 +116,5 @@ func withdrawer(change model.Change) string {
 	if routers == nil {
 		return ""
 	}
-	return fmt.Sprintf("router %s: its route to %s is withdrawn", verdict.Brief(verdict.NamesOf(routers)), route.Dst)
+	return fmt.Sprintf("router %s: route %s, which %s learnt from there, is withdrawn", verdict.Brief(verdict.NamesOf(routers)), route.Dst, change.Node.Name)
 }

@@ -32,7 +32,7 @@ type additions struct {
 
 // onlyAdds reports whether a step only adds a rule for packets that no rule sent anywhere before.
 func (c *Checker) onlyAdds(step *playback.Step) bool {
-	if step.Cause != playback.Told || len(step.Changes) != 1 || step.Changes[0].Old != nil || len(c.Policy) > 0 {
+	if step.Cause != playback.Told || len(step.Changes) != 1 || step.Changes[0].Old != nil || len(c.Policy)+len(c.connections.Open) > 0 || c.abandoned {
 		return false
 	}
 	node := step.Changes[0].Node
@@ -97,6 +97,9 @@ func (c *Checker) observeAdditions(ctx context.Context, a *additions, first, end
 		return nil
 	})
 	if harmless {
+		for i := first; i < end; i++ {
+			c.connections.Added(a.messages[i].at.Time, []model.Change{a.changes[i]})
+		}
 		return err
 	}
 	middle := (first + end) / 2

@@ -48,8 +48,8 @@ func Recording(ctx context.Context, recording *playback.Recording, options Optio
 	return run.Finish(ctx)
 }
 
-// Follow is Check for a recording that grows. It tells changed of each finding as it opens, and again
-// as it closes. Each time that it has caught up it calls wait, which returns once the recording has
+// Follow is Check for a recording that grows. It tells changed of each finding as it opens, again if
+// it hurts more hosts, and as it closes. Each time that it has caught up it calls wait, which returns once the recording has
 // grown, or returns false to end the check.
 func Follow(ctx context.Context, recording *playback.Recording, options Options, wait func() (bool, error), changed func(verdict.Finding)) (verdict.Report, error) {
 	run, err := BeginCheck(ctx, recording, options)
@@ -64,9 +64,9 @@ func Follow(ctx context.Context, recording *playback.Recording, options Options,
 		}
 		run.options.Until = options.Until
 	}
-	run.Changed = func(f *Finding) { changed(run.describe(f)) }
+	run.Reported = changed
 	for _, f := range run.Open {
-		run.Changed(f)
+		run.tell(cause.Trigger{At: run.Player.Moment()}, f.incident)
 	}
 	for more := true; more; {
 		if err := run.Advance(ctx); err != nil {
@@ -138,8 +138,8 @@ func (r *Run) Advance(ctx context.Context) error {
 		case err != nil:
 		case r.Take != nil:
 			err = r.Take(step)
-		case len(step.Changes) == 0:
-		case r.opens(step):
+		case len(step.Changes) == 0 && step.Cause != playback.Faulted:
+		case len(step.Changes) > 0 && r.opens(step):
 			r.opening.add(step)
 		case r.opening.last == nil && len(r.unchecked.changes) < maxAdditions && r.onlyAdds(step):
 			r.unchecked.add(step)
@@ -187,7 +187,9 @@ func (r *Run) catchUp(ctx context.Context, later []model.Change) error {
 
 // ObserveStep checks the state after a step that the player has just made.
 func (r *Run) ObserveStep(ctx context.Context, step *playback.Step) error {
-	if len(step.Changes) == 0 {
+	if len(step.Changes) == 0 && step.Cause == playback.Faulted {
+		return r.observeFaults(ctx, cause.StepTrigger(step), r.Player.Faults())
+	} else if len(step.Changes) == 0 {
 		return nil
 	}
 	if node := step.Node; node != nil && node.KnownFrom != 0 && !r.Known[node] {

@@ -36,6 +36,8 @@ type Checker struct {
 	// Progress, if not nil, is told how far a long piece of work has come, from 0 to 1.
 	Progress func(share float64)
 	ledger
+	census
+	memoir
 
 	only []verdict.Kind
 	// lapsed holds the packets that were delivered from an entry once, and are not surely now.
@@ -44,7 +46,7 @@ type Checker struct {
 	unplugged bdd.Set
 	// settled says that the state has been tested as a snapshot, and has not changed since.
 	settled bool
-	// abandoned says that the network has outgrown a limit, so that nothing more is checked.
+	// abandoned says that the network has outgrown a limit, so that only connections are still checked.
 	abandoned bool
 
 	// live is nil until an update needs it, and again once its garbage was dropped. current asks it.
@@ -69,6 +71,7 @@ func NewChecker(net *model.Network, only []verdict.Kind, policy []policy.Obligat
 		c.Policy = policy
 	}
 	c.unknown = c.unknownGoal(false)
+	c.watchConnections(policy)
 	c.meet(net.Nodes)
 	c.planCollection()
 	return c
@@ -111,7 +114,7 @@ func (c *Checker) Observe(ctx context.Context, t cause.Trigger) error {
 				c.review(t, c.Engine.Sets.Or(c.live.Affected(), excused), false)
 			}
 		}
-		return c.enforce(ctx, t)
+		return cmp.Or(c.enforce(ctx, t), c.observeConnections(ctx, t, !first))
 	})
 	if len(c.Known) < len(c.Net.Nodes) && !onlyRules(t.Changes) {
 		c.meet(c.Net.Nodes)
@@ -129,18 +132,18 @@ func (c *Checker) Settle(ctx context.Context, t cause.Trigger) error {
 		} else if err := c.survey(ctx, t, true); err != nil {
 			return err
 		}
-		return c.enforce(ctx, t)
+		return cmp.Or(c.enforce(ctx, t), c.observeConnections(ctx, t, len(t.Changes) > 0))
 	})
 }
 
 // conclude settles the state that a recording ends with, unless that can add nothing.
 func (c *Checker) conclude(ctx context.Context, t cause.Trigger) error {
 	complete := !slices.ContainsFunc(c.Net.Nodes, func(node *model.Node) bool { return node.WhyUnknown() != "" })
-	if complete && (c.settled || !c.Wants(verdict.KindBlackhole)) {
+	if complete && (c.settled || !c.Wants(verdict.KindBlackhole) && !c.Wants(verdict.KindMismatch)) {
 		return nil
 	}
 	t.Dump = true
-	return c.guard(ctx, t, func() error { return c.survey(ctx, t, true) })
+	return c.guard(ctx, t, func() error { return cmp.Or(c.survey(ctx, t, true), c.observeConnections(ctx, t, false)) })
 }
 
 func onlyRules(changes []model.Change) bool {
@@ -195,7 +198,8 @@ func (c *Checker) watchOver(troubled symptom.Traffic) {
 func (c *Checker) guard(ctx context.Context, t cause.Trigger, work func() error) (err error) {
 	if c.abandoned {
 		c.Engine.Learn(t.Changes)
-		return ctx.Err()
+		c.watch.begin(ctx, c.Progress)
+		return cmp.Or(c.observeConnections(ctx, t, true), ctx.Err())
 	}
 	c.watch.begin(ctx, c.Progress)
 	c.Engine.Sets.Poll = c.watch.poll
@@ -208,7 +212,7 @@ func (c *Checker) guard(ctx context.Context, t cause.Trigger, work func() error)
 		c.collect()
 		c.giveUp(t, c.scopes(), err, limit)
 		c.abandoned = true
-		return nil
+		return c.observeConnections(ctx, t, false)
 	}
 	if err == nil && c.Engine.Sets.Len() > c.collectAt {
 		c.collect()
@@ -226,7 +230,7 @@ func (c *Checker) collect() {
 	c.Engine.Sets.Allow(old.Sets.Allowed())
 	carry := c.Engine.Sets.Copier(old.Sets)
 	c.lapsed.Convert(carry)
-	c.unplugged = carry(c.unplugged)
+	c.unplugged, c.tunnelled = carry(c.unplugged), carry(c.tunnelled)
 	for _, f := range c.Open {
 		f.packets.Convert(carry)
 		f.headers, f.ever, f.WitnessSet = carry(f.headers), carry(f.ever), carry(f.WitnessSet)

@@ -10,6 +10,7 @@ import (
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
+	"github.com/med/med/internal/verdict/outage"
 	"github.com/med/med/internal/verdict/symptom"
 	"github.com/med/med/internal/verdict/trace"
 )
@@ -26,7 +27,8 @@ func (c *Checker) begin(t cause.Trigger, s *symptom.Symptom, fresh symptom.Traff
 	if len(shown) == 0 {
 		shown = paths
 	}
-	f := &Finding{packets: symptom.Traffic{}, entry: p.At, opened: t.At, foldable: t.Step != nil && !t.Dump}
+	f := &Finding{packets: symptom.Traffic{}, probe: p, opened: t.At, foldable: t.Step != nil && !t.Dump}
+	f.floods = slices.ContainsFunc(paths, func(path engine.Path) bool { return path.Steering == step.ByFlood })
 	f.WitnessSet = symbolic.SetOf(c.Engine.Sets, symptom.Exactly(&p.Header))
 	f.Finding = verdict.Finding{
 		Kind: s.Kind, From: t.At.Time,
@@ -36,7 +38,7 @@ func (c *Checker) begin(t cause.Trigger, s *symptom.Symptom, fresh symptom.Traff
 	f.Reason, guilty = symptom.Explain(s.Site, &shown[0], paths)
 	f.Rules = trace.NodeRules(guilty)
 	if len(t.Changes) > 0 && (!t.Dump || c.Known[shown[0].Last().Node]) {
-		f.Cause = t.Blame(shown)
+		f.Cause, f.edge = outage.Blame(t, shown), edgeOf(t.Culprit(shown))
 	} else {
 		f.Cause, f.From = standingCause(t, &shown[0], guilty)
 	}

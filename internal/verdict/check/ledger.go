@@ -19,12 +19,14 @@ import (
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
+	"github.com/med/med/internal/verdict/outage"
+	"github.com/med/med/internal/verdict/policy"
 	"github.com/med/med/internal/verdict/symptom"
 	"github.com/med/med/internal/verdict/trace"
 )
 
 // burst is how close in time two changes must be to count as parts of one.
-const burst = time.Second
+const burst = outage.Burst
 
 // maxNotes bounds the notes on traffic that was stopped on purpose.
 const maxNotes = 20
@@ -37,9 +39,19 @@ type ledger struct {
 	Keeps func(at playback.Moment) bool
 	// Changed, if set, is told of each finding that opens or closes.
 	Changed func(*Finding)
+	// Reported, if set, is told of each incident as it opens, hurts more hosts and closes.
+	Reported func(verdict.Finding)
+	// changed holds the findings that the present trigger has altered, and opened those that it has begun.
+	changed, opened []*Finding
+	ids             verdict.IDs
+	// contradictions holds the open findings of package mismatch.
+	contradictions []*Finding
 
 	Notes     []string
 	moreNotes int
+	// newNotes counts the notes of the present trigger, and noted holds their packets.
+	newNotes int
+	noted    bdd.Set
 }
 
 // A Finding is a Finding with the sets behind it.
@@ -52,13 +64,20 @@ type Finding struct {
 	headers, ever bdd.Set
 	// WitnessSet holds just the witness's header.
 	WitnessSet bdd.Set
-	entry      facts.Entry
+	probe      trace.Probe // the witness
 	opened     playback.Moment
 	grown      time.Time
 	// foldable says that a message of a recording began it.
 	foldable bool
 	// Prior says that it stood before the change that is being checked, so it takes no more packets.
 	Prior bool
+	// floods says that its packets are flooded, so that a copy may arrive whatever becomes of others.
+	floods bool
+	// edge is the port that its cause concerns, if there is one.
+	edge model.End
+	// obligation is set for a policy's finding about connections.
+	obligation *policy.Obligation
+	membership
 	filing
 }
 
@@ -72,7 +91,7 @@ func (c *Checker) reconcile(t cause.Trigger, reviewed bdd.Set, found *symptom.As
 		if covers(f.Sites[0]) && sets.Meets(f.headers, reviewed) {
 			c.shrink(t, f, reviewed, symptoms)
 			c.index.file(sets, f)
-			touched = append(touched, f)
+			touched, c.changed = append(touched, f), append(c.changed, f)
 		}
 	}
 	var opened []*Finding
@@ -99,9 +118,12 @@ func (c *Checker) reconcile(t cause.Trigger, reviewed bdd.Set, found *symptom.As
 		f.packets.Add(sets, fresh)
 		f.headers, f.ever, f.grown = sets.Or(f.headers, headers), sets.Or(f.ever, headers), t.At.Time
 		c.index.file(sets, f)
+		c.changed = append(c.changed, f)
 	}
 	for _, f := range touched {
 		if len(f.packets) == 0 {
+			// A subnet is withdrawn before it is removed.
+			f.counts = f.counts && (f.Kind != verdict.KindBlackhole || t.At.Time.Sub(f.From) >= outage.Retiring || !sets.Meets(found.Retired, f.ever))
 			c.end(t, f)
 		}
 	}
@@ -145,7 +167,7 @@ func (c *Checker) shrink(t cause.Trigger, f *Finding, reviewed bdd.Set, symptoms
 		return sets.Or(sets.Minus(set, reviewed), still[entry])
 	})
 	f.headers = f.packets.Headers(sets)
-	if t.Step != nil && f.opened.Event != 0 && f.opened.Time.Equal(t.At.Time) && !sets.Meets(f.packets.At(sets, f.entry), f.WitnessSet) {
+	if t.Step != nil && f.opened.Event != 0 && f.opened.Time.Equal(t.At.Time) && !sets.Meets(f.packets.At(sets, f.probe.At), f.WitnessSet) {
 		f.Witness.At = "@" + strconv.FormatUint(f.opened.Event, 10)
 	}
 }
@@ -176,7 +198,7 @@ func (c *Checker) owner(t cause.Trigger, at symptom.Site, headers bdd.Set, opene
 		}
 		recent := t.Step != nil && !t.Dump && t.At.Time.Sub(f.grown) < burst
 		moves := !at.Pinned() || at.Doubted == f.Sites[0].Doubted && !(symptom.Site{Kind: at.Doubted}).Pinned()
-		if moves && (here || recent) && c.Engine.Sets.Meets(f.ever, headers) {
+		if moves && (here && c.Engine.Sets.Meets(f.headers, headers) || recent && c.Engine.Sets.Meets(f.ever, headers)) {
 			return f
 		}
 	}
@@ -184,17 +206,35 @@ func (c *Checker) owner(t cause.Trigger, at symptom.Site, headers bdd.Set, opene
 }
 
 func (c *Checker) end(t cause.Trigger, f *Finding) {
-	f.Until = new(t.At.Time)
+	if f.Until = new(t.At.Time); f.EndedBy == nil || f.outage == nil && f.countedUntil == nil {
+		f.EndedBy = c.ending(t, f)
+	}
 	i := slices.Index(c.Open, f)
 	c.Open = slices.Delete(c.Open, i, i+1)
-	c.index.remove(f)
+	if f.number != 0 {
+		c.index.remove(f)
+	}
 	if c.Keeps == nil || c.Keeps(t.At) {
 		c.Closed = append(c.Closed, f)
 		c.announce(f)
+	} else {
+		f.ever = bdd.Empty // its incident may outlast it, and nothing carries the set to a new Space
 	}
 }
 
+// ending returns a trigger as what ends a finding.
+func (c *Checker) ending(t cause.Trigger, f *Finding) *verdict.Ending {
+	if len(t.Changes) < 2 || f.probe.At.Node == nil {
+		return outage.Ending(t, nil)
+	}
+	return outage.Ending(t, f.probe.Follow(c.Engine))
+}
+
 func (c *Checker) announce(f *Finding) {
+	if c.changed = append(c.changed, f); f.incident == nil {
+		c.admit(f)
+		c.opened = append(c.opened, f)
+	}
 	if c.Changed != nil {
 		c.Changed(f)
 	}
@@ -236,7 +276,7 @@ func (c *Checker) noteIntended(t cause.Trigger, found *symptom.Assessment) {
 		if set = c.Engine.Sets.And(set, symbolic.Possible(c.Engine.Sets)); set == bdd.Empty {
 			return
 		}
-		if len(c.Notes) == maxNotes {
+		if c.noted = c.Engine.Sets.Or(c.noted, set); len(c.Notes) == maxNotes {
 			c.moreNotes++
 			return
 		}
@@ -257,6 +297,7 @@ func (c *Checker) noteIntended(t cause.Trigger, found *symptom.Assessment) {
 		case t.Step == nil:
 			when = "after the change"
 		}
+		c.newNotes++
 		c.Notes = append(c.Notes, fmt.Sprintf("%s, traffic for %s %s (%s)", when, describeDestinations(c.Engine.Sets, set), what, by))
 	}
 	note(found.Dropped, "that was delivered is dropped")
@@ -266,7 +307,7 @@ func (c *Checker) noteIntended(t cause.Trigger, found *symptom.Assessment) {
 func describeDestinations(sets *bdd.Space, set bdd.Set) string {
 	text := "no IP address"
 	if prefixes := symbolic.Destinations(sets, set); len(prefixes) > 0 {
-		text = verdict.Brief(prefixes)
+		text = verdict.Brief(verdict.DescribePrefixes(prefixes))
 	}
 	if match := symptom.SharedMatch(sets, set); match != "" {
 		text += " (only " + match + ")"

@@ -3,11 +3,13 @@ package check
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
 	"github.com/med/med/internal/verdict/policy"
@@ -55,4 +57,42 @@ func (c *Checker) enforce(ctx context.Context, t cause.Trigger) error {
 		c.reconcile(t, symbolic.SetOf(c.Engine.Sets, wide...), total, func(at symptom.Site) bool { return at.Kind == verdict.KindPolicy || at.Doubted == verdict.KindPolicy })
 	}
 	return nil
+}
+
+// enforceConnections keeps a finding open for each reach rule whose connections do not work although
+// their first packets arrive: the reply is lost, say, or a fault loses them.
+func (c *Checker) enforceConnections(ctx context.Context, t cause.Trigger) error {
+	for i := 0; i < len(c.Policy) && !c.blind; i++ {
+		o := &c.Policy[i]
+		from, wanted, ok := o.Connection(c.connections.Hosts().Addressed())
+		at := o.Site
+		at.Why = step.OwnAddress // any that sets it apart from the finding about first packets
+		var broken func() verdict.Finding
+		open := slices.IndexFunc(c.Open, func(f *Finding) bool { return f.Sites[0] == at && f.obligation == o })
+		if ok && (open >= 0 || !slices.ContainsFunc(c.Open, func(f *Finding) bool { return f.Sites[0] == o.Site })) {
+			var err error
+			if broken, err = c.connections.Test(ctx, t, from, wanted); err != nil {
+				return err
+			}
+		}
+		switch {
+		case broken == nil && open >= 0:
+			c.end(t, c.Open[open])
+		case broken != nil && open < 0:
+			f := &Finding{Finding: broken(), Sites: []symptom.Site{at}, opened: t.At, obligation: o}
+			f.Kind, f.Reason = verdict.KindPolicy, at.Name+": "+f.Reason
+			c.open(f)
+		}
+	}
+	return nil
+}
+
+// declared returns the connections of a source that the policy means to fail.
+func (c *Checker) declared(obligations []policy.Obligation) func(*bdd.Space, model.Host) bdd.Set {
+	return func(sets *bdd.Space, source model.Host) (set bdd.Set) {
+		for i := range obligations {
+			set = sets.Or(set, symbolic.SetOf(sets, obligations[i].Isolated(source, c.connections.Hosts().Addressed())...))
+		}
+		return set
+	}
 }

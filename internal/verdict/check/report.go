@@ -8,10 +8,9 @@ import (
 	"time"
 
 	"github.com/med/med/internal/engine/step"
-	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
-	"github.com/med/med/internal/verdict/symptom"
 	"github.com/med/med/internal/verdict/trace"
 )
 
@@ -26,28 +25,35 @@ type wording struct {
 	match        string
 }
 
-func (c *Checker) describe(f *Finding) verdict.Finding {
-	described := f.Finding
-	described.Nodes = verdict.NamesOf(f.nodes)
-	if last := &c.worded; last.sets != c.Engine.Sets || last.packets != f.ever {
-		*last = wording{c.Engine.Sets, f.ever, symbolic.Destinations(c.Engine.Sets, f.ever), symptom.SharedMatch(c.Engine.Sets, f.ever)}
-	}
-	described.Destinations = slices.Clip(c.worded.destinations)
-	if f.Kind != verdict.KindPolicy { // its reason says which packets
-		described.Match = c.worded.match
-	}
-	return described
-}
-
 // Report describes findings, and adds what holds for the check as a whole, which began at start.
 func (c *Checker) Report(findings []*Finding, start time.Time) verdict.Report {
 	slices.SortStableFunc(findings, func(a, b *Finding) int { return a.From.Compare(b.From) })
 	report := verdict.Report{Findings: []verdict.Finding{}}
-	for _, f := range c.fold(findings) {
-		report.Findings = append(report.Findings, c.describe(f))
+	var incidents []*incident
+	var minor []*Finding
+	seen := map[*incident]bool{}
+	for _, f := range findings {
+		switch {
+		case !c.reports(f.incident):
+			if f.Kind == verdict.KindBlackhole && f.outage == nil && !f.incident.has(func(f *Finding) bool { return f.counts }) {
+				minor = append(minor, f)
+			}
+		case f.counts && !seen[f.incident] && (f.countedUntil == nil || c.Keeps == nil || c.Keeps(playback.Moment{Time: *f.countedUntil})):
+			seen[f.incident], incidents = true, append(incidents, f.incident)
+		}
 	}
+	for _, run := range fold(incidents) {
+		var members []*Finding
+		for _, i := range run {
+			members = append(members, i.members...)
+		}
+		f := c.describe(members)
+		f.Folded = len(run) - 1
+		report.Findings = append(report.Findings, f)
+	}
+	slices.SortStableFunc(report.Findings, func(a, b verdict.Finding) int { return a.From.Compare(b.From) })
 
-	report.Notes = append([]string{}, c.Notes...)
+	report.Notes = slices.Concat(c.Notes, c.minorNote(minor), c.connections.Notes())
 	if c.moreNotes > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf("%d more changes dropped traffic or took its destination away", c.moreNotes))
 	}
@@ -60,11 +66,13 @@ func (c *Checker) Report(findings []*Finding, start time.Time) verdict.Report {
 
 	if alone := verdict.NamesOf(trace.Unlinked(c.Net)); trace.LacksLinks(c.Net) {
 		report.Findings = append(report.Findings, verdict.Finding{
-			Kind: verdict.KindUnknown, From: start, Nodes: alone, Destinations: []netip.Prefix{}, Rules: []verdict.NodeRule{},
+			Kind: verdict.KindUnknown, From: start, Impact: []verdict.Impact{}, Nodes: alone, Destinations: []netip.Prefix{}, Rules: []verdict.NodeRule{},
 			Reason:  "no link is known at these nodes, so no packet was followed from one to another; give the links with --topology",
 			Witness: verdict.Witness{Node: alone[0], Packet: "ip", At: start.UTC().Format(time.RFC3339Nano)},
 			Cause:   verdict.Cause{Node: alone[0], Text: "the source shows no links; give --topology"},
 		})
+		last := &report.Findings[len(report.Findings)-1]
+		last.ID = verdict.IDOf(last)
 	} else if len(alone) > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf("no link is known at %s; if there is one, give it with --topology", verdict.Brief(alone)))
 	}
@@ -74,39 +82,50 @@ func (c *Checker) Report(findings []*Finding, start time.Time) verdict.Report {
 	return report
 }
 
-// fold makes one finding of each long run of one kind, as when a controller deletes a thousand
-// rules with a message for each. The findings are in order of time.
-func (c *Checker) fold(findings []*Finding) []*Finding {
-	runs, latest := map[*Finding][]*Finding{}, map[verdict.Kind]*Finding{}
-	for _, f := range findings {
-		first := latest[f.Kind]
-		if !f.foldable {
-			first = f
-		} else if run := runs[first]; first == nil || f.From.Sub(run[len(run)-1].From) >= burst {
-			first, latest[f.Kind] = f, f
-		}
-		runs[first] = append(runs[first], f)
+// minorNote sums up the blackholes that were not worth a finding.
+func (c *Checker) minorNote(minor []*Finding) []string {
+	packets := bdd.Empty
+	for _, f := range minor {
+		packets = c.Engine.Sets.Or(packets, f.ever)
 	}
-	var kept []*Finding
-	for _, f := range findings {
-		if run := runs[f]; len(run) > foldAbove {
-			kept = append(kept, c.join(run))
-		} else {
-			kept = append(kept, run...)
-		}
+	if packets == bdd.Empty {
+		return nil
 	}
-	slices.SortStableFunc(kept, func(a, b *Finding) int { return a.From.Compare(b.From) })
-	return kept
+	return []string{fmt.Sprintf("%d times, from %s on, packets were lost that no host's connection needs, such as routers' own or those of a subnet being removed: to %s",
+		len(minor), minor[0].From.UTC().Format(time.RFC3339Nano), describeDestinations(c.Engine.Sets, packets))}
 }
 
-func (c *Checker) join(run []*Finding) *Finding {
-	joined := *run[0]
-	joined.nodes, joined.Folded = slices.Clone(joined.nodes), len(run)-1
-	for _, f := range run[1:] {
-		joined.nodes, joined.ever = verdict.Union(joined.nodes, f.nodes), c.Engine.Sets.Or(joined.ever, f.ever)
-		if joined.Until != nil && (f.Until == nil || f.Until.After(*joined.Until)) {
-			joined.Until = f.Until
+// fold groups incidents, which are in order of time. A long run of one kind is one group, as when a
+// controller deletes a thousand rules with a message for each. So is one way to lose packets that a dump
+// shows at many nodes. Any other incident is a group by itself.
+func fold(incidents []*incident) (groups [][]*incident) {
+	type likeness struct {
+		kind verdict.Kind
+		// why and dump are zero for what a message began.
+		why  step.Why
+		dump playback.Moment
+	}
+	runs, latest := map[*incident][]*incident{}, map[likeness]*incident{}
+	for _, i := range incidents {
+		f := face(i.members)
+		like := likeness{kind: f.Kind}
+		if !f.foldable {
+			like.why, like.dump = f.Sites[0].Why, f.opened
+		}
+		first := latest[like]
+		if run := runs[first]; !f.foldable && (f.Kind != verdict.KindBlackhole || f.Cause.Line != 0) {
+			first = i
+		} else if first == nil || f.foldable && f.From.Sub(face(run[len(run)-1].members).From) >= burst {
+			first, latest[like] = i, i
+		}
+		runs[first] = append(runs[first], i)
+	}
+	for _, i := range incidents {
+		if run := runs[i]; len(run) > foldAbove {
+			groups = append(groups, run)
+		} else {
+			groups = slices.AppendSeq(groups, slices.Chunk(run, 1))
 		}
 	}
-	return &joined
+	return groups
 }

@@ -39,8 +39,10 @@ func (c *Checker) review(t cause.Trigger, packets bdd.Set, final bool) {
 			if withdrawal != nil {
 				history.Withdrawn = a.FromAnyStart(withdrawal, nil)
 			}
+			c.qualify(t, &history)
 		})
 	}
+	history.Tunnelled = c.tunnelled
 	c.live.Show(packets)
 	a.Assessment = symptom.NewAssessment()
 	c.examine(a, history, final, t.Snapshot)
@@ -117,7 +119,7 @@ func withdrawals(changes []model.Change) graph.Goal {
 				failed[change.Node] = true
 			}
 		case *model.Route:
-			if change.New == nil && (len(old.Hops) == 0 && old.NexthopID == 0 || len(old.Hops) == 1 && !old.Hops[0].Via.IsValid()) {
+			if change.New == nil && old.Dst.Bits() > 0 && (len(old.Hops) == 0 && old.NexthopID == 0 || len(old.Hops) == 1 && !old.Hops[0].Via.IsValid()) {
 				routers[change.Node] = true
 			}
 		}

@@ -36,6 +36,8 @@ func (c *Checker) stillDelivers() bool {
 	}
 	if c.live.ShowChanges(true, true); !a.HasEnd(graph.Arrival) {
 		return true
+	} else if c.floodsInPlaceOfTunnel() {
+		return false
 	}
 	sure = a.Surely(graph.Arrival)
 	for i, v := range a.Starts {

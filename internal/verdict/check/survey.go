@@ -36,8 +36,8 @@ func (c *Checker) survey(ctx context.Context, t cause.Trigger, final bool) error
 	found, failed, err := c.assess(ctx, cuts, func(s slice) {
 		s.Generalising = step.AddressesToo
 		s.ExploreFrom(s.engine, s.scope, entries)
-		history := symptom.Past{Unplugged: c.unplugged}
-		history.Earlier = s.borrow(c.lapsed, &history.Unplugged)
+		history := symptom.Past{Unplugged: c.unplugged, Tunnelled: c.tunnelled}
+		history.Earlier = s.borrow(c.lapsed, &history.Unplugged, &history.Tunnelled)
 		c.examine(s.Assessor, history, final, t.Snapshot)
 	})
 	if err != nil {

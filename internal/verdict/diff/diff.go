@@ -32,7 +32,10 @@ type Difference struct {
 	// Logical holds the changes in OVN's databases, where both states have them.
 	Logical []ovn.Change `json:"logical,omitempty"`
 	Rules   []RuleChange `json:"rules"`
-	Packets []FateChange `json:"packets"`
+	// Opened holds the connections that work only afterwards, and Closed those that work only before.
+	Opened  []verdict.Impact `json:"opened"`
+	Closed  []verdict.Impact `json:"closed"`
+	Packets []FateChange     `json:"packets"`
 	// LostSpares holds the connections that still work, by fewer paths.
 	LostSpares []failure.LostSpare `json:"lost_spares,omitempty"`
 	Notes      []string            `json:"notes"`
@@ -72,7 +75,11 @@ const maxFateChanges = 1000
 // States returns the rules that differ between two states, which may be of different recordings, and
 // the packets whose outcome, exit port or final header does. Nodes are paired by name.
 func States(ctx context.Context, before, after *playback.State) (Difference, error) {
-	difference, err := Networks(ctx, before.Network(), after.Network())
+	d := newDiffer()
+	difference, err := d.compare(ctx, before.Network(), after.Network())
+	if err == nil && (len(difference.Rules) > 0 || len(before.Faults())+len(after.Faults()) > 0) {
+		err = d.compareConnections(ctx, before, after, &difference)
+	}
 	difference.Logical = ovn.Diff(before.Network().OVN, after.Network().OVN)
 	if err == nil && len(difference.Rules) > 0 {
 		var notes []string
@@ -96,18 +103,24 @@ type fateGroup struct {
 	order   int
 }
 
+func newDiffer() *differ { return &differ{groups: map[string]*fateGroup{}, unknown: map[string]bool{}} }
+
+// Networks is States for bare networks, and leaves connections out.
 func Networks(ctx context.Context, before, after *model.Network) (Difference, error) {
+	return newDiffer().compare(ctx, before, after)
+}
+
+func (d *differ) compare(ctx context.Context, before, after *model.Network) (Difference, error) {
 	if len(before.Nodes) == 1 && len(after.Nodes) == 1 {
 		// A single dump file names its node after itself, and the two files' names differ.
 		before = before.Clone()
 		before.Nodes[0].Name = after.Nodes[0].Name
 	}
-	d := &differ{groups: map[string]*fateGroup{}, unknown: map[string]bool{}}
 	for i, net := range [...]*model.Network{before, after} {
 		d.engines[i] = engine.New(facts.New(net))
 		d.engines[i].Sets = d.engines[0].Sets
 	}
-	result := Difference{Packets: []FateChange{}}
+	result := Difference{Packets: []FateChange{}, Opened: []verdict.Impact{}, Closed: []verdict.Impact{}}
 	var scopes []flow.Match
 	result.Rules, scopes = d.compareNodes()
 	err := bdd.Guard(func() {

@@ -22,6 +22,9 @@ type Obligation struct {
 	Site          symptom.Site
 	from, to, via place
 	packets       flow.Match
+	// given is the rule's own match, and ends are the two hosts, as far as the rule names any.
+	given flow.Match
+	ends  [2]model.Host
 	// anyGateway says that the destination MAC address is some router's, and that one which works will do.
 	anyGateway bool
 }
@@ -30,6 +33,7 @@ type Obligation struct {
 // reports whether there are any. What given names counts in place of the hosts' addresses.
 func (o *Obligation) between(facts *facts.Facts, given flow.Match, from, to model.Host) bool {
 	m := given.Clone()
+	o.given, o.ends = given, [...]model.Host{from, to}
 	ethType, typed := m.Get(flow.EthType)
 	if typed.IsZero() || flow.IsIP.MetBy(m) {
 		for i, host := range [...]model.Host{from, to} {

@@ -3,6 +3,8 @@ package races
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/ordering"
 )
 
@@ -28,13 +31,51 @@ type Change struct {
 	derived bool
 }
 
-// ReadChange reads a change file. A line that its switch or kernel would refuse is an error.
+// ReadChange reads a change file, or one node's file of flows or of ip commands: see [ChangeFile].
+// A line that its switch or kernel would refuse is an error.
 func ReadChange(from *playback.State, path string) (*Change, error) {
-	file, err := textfile.Read(path)
-	if err != nil {
+	file, form, node, err := ChangeFile(from.Network(), path)
+	switch {
+	case err != nil:
 		return nil, err
+	case form == changefile.FlowDump:
+		return nil, file.Errorf(0, "it is a dump of flows, not a list of updates; put it in a folder as %s.flows, and apply that", node.Name)
+	case node != nil:
+		file = changefile.For(node.Name, file)
 	}
 	return parseChange(from, file)
+}
+
+// ChangeFile reads a file of changes. If its lines name no node, it also returns the one that they
+// are for: that which path names as NODE=FILE, or else that which the file is named after, or else the
+// only switch or router.
+func ChangeFile(net *model.Network, path string) (file textfile.File, form changefile.Form, node *model.Node, err error) {
+	if name, rest, ok := strings.Cut(path, "="); ok {
+		if _, missing := os.Stat(path); missing != nil {
+			if node, err = net.Node(name); err != nil {
+				return file, form, nil, err
+			}
+			path = rest
+		}
+	}
+	if file, err = textfile.Read(path); err != nil {
+		return file, form, nil, err
+	}
+	form = changefile.FormOf(file, func(word string) bool {
+		_, err := net.Node(word)
+		return err == nil
+	})
+	if form == changefile.NamesNodes || node != nil {
+		return file, form, node, nil
+	}
+	stem, _, _ := strings.Cut(filepath.Base(path), ".")
+	fitting := slices.DeleteFunc(verdict.Present(net), func(n *model.Node) bool { return (n.Router != nil) != (form == changefile.Batch) })
+	if node, _ = net.Node(stem); slices.Contains(fitting, node) {
+		return file, form, node, nil
+	} else if len(fitting) == 1 {
+		return file, form, fitting[0], nil
+	}
+	return file, form, nil, file.Errorf(file.Lines[0].Number, "the line must start with a node's name, unless the whole file is for one node: then name it after that, or give it as NODE=%s", path)
 }
 
 func parseChange(from *playback.State, file textfile.File) (*Change, error) {
@@ -183,7 +224,7 @@ func (c *Change) State(order string, o Ordering) (*playback.State, error) {
 			return nil, errors.Join(fmt.Errorf("in this order %s would refuse line %d", m.Node.Name, m.Line), err)
 		}
 	}
-	return c.from.Recording().StateOf(net, c.from.Moment()), nil
+	return c.from.Recording().StateOf(net, c.from.Moment(), c.from.Faults()...), nil
 }
 
 // withEarlier returns some lines, each after those that must come before it.

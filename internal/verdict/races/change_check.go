@@ -141,6 +141,7 @@ func (c *Change) prepare(options check.Options) (*changeRun, error) {
 	}
 	at := c.from.Moment()
 	run := &changeRun{Checker: check.NewChecker(c.net, options.Only, obligations), Change: c, options: options}
+	run.SetFaults(c.from.Faults())
 	run.at = formatMoment(at, at.Event != c.from.Recording().Last)
 	run.Engine.Complete()
 	var matches []flow.Match

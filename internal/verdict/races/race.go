@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
+	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/check"
@@ -86,9 +89,19 @@ func Recording(ctx context.Context, recording *playback.Recording, options Optio
 		return verdict.Report{}, err
 	}
 	if tracker.Monitored {
-		report.Notes = append(report.Notes, "not checked: other orders of the changes that switches reported, since only the controller's channel shows what it waited for")
+		report.Findings = append(report.Findings, unorderable(recording, run.Net))
 	}
 	return r.complete(report), nil
+}
+
+// unorderable is the finding of a recording in which switches only reported their changes.
+func unorderable(recording *playback.Recording, net *model.Network) verdict.Finding {
+	switches := verdict.NamesOf(slices.DeleteFunc(verdict.Present(net), func(node *model.Node) bool { return node.Switch == nil }))
+	return verdict.Finding{
+		Kind: verdict.KindUnknown, From: recording.Start, Nodes: switches, Destinations: []netip.Prefix{}, Rules: []verdict.NodeRule{},
+		Reason: "not checked: other orders of the changes that switches reported, since only the controller's channel shows what it waited for",
+		Cause:  verdict.Cause{Text: "the recording lacks the controller's channel; record that with --capture or as a proxy"},
+	}
 }
 
 // formatMoment names a moment by its time or, if another event may share that, by its event.

@@ -89,6 +89,9 @@ func (e *examiner) explain(h hazard, at symptom.Site, nodes []*model.Node, wrong
 		nodes = []*model.Node{path.Last().Node}
 	}
 	r.Finding = verdict.Finding{Kind: at.Kind, Nodes: verdict.NamesOf(nodes), Destinations: symbolic.Destinations(e.sets, all)}
+	if r.Impact = []verdict.Impact{}; e.job.PacketOut == nil && (at.Kind == verdict.KindBlackhole || at.Kind == verdict.KindLoop) {
+		r.Impact = e.checker.ImpactOf(e.sets, e.inOriginal(wrong))
+	}
 	if at.Kind != verdict.KindPolicy {
 		r.Match = symptom.SharedMatch(e.sets, all)
 	}
@@ -104,6 +107,15 @@ func (e *examiner) explain(h hazard, at symptom.Site, nodes []*model.Node, wrong
 	}
 	r.Witness = verdict.Witness{Node: p.At.Node.Name, Packet: p.Text()}
 	return r
+}
+
+// inOriginal returns traffic by the entries of the checker's network, of which the examiner's may be a clone.
+func (e *examiner) inOriginal(traffic symptom.Traffic) symptom.Traffic {
+	original := symptom.Traffic{}
+	for entry, set := range traffic {
+		original[model.End{Node: e.checker.Net.Nodes[entry.Node.Index], Port: entry.Port}] = e.sets.And(set, symbolic.SetOf(e.sets, e.job.Scope))
+	}
+	return original
 }
 
 // awaited returns few messages, and those sent early if it can, such that none of some harmful worlds

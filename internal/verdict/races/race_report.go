@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -73,6 +74,16 @@ func (r *racer) complete(report verdict.Report) verdict.Report {
 		report.Findings = append(report.Findings, joinRaces(group))
 	}
 	report.Findings = append(report.Findings, r.remainders()...)
+	taken := verdict.IDs{}
+	for _, f := range report.Findings {
+		taken[f.ID] = true
+	}
+	for i := range report.Findings {
+		if f := &report.Findings[i]; f.ID == "" {
+			taken.Give(f)
+			f.Impact = append([]verdict.Impact{}, f.Impact...)
+		}
+	}
 	return report
 }
 
@@ -141,6 +152,11 @@ func joinRaces(races []*race) verdict.Finding {
 	var destinations []netip.Prefix
 	for _, r := range races {
 		f.Nodes, destinations = append(f.Nodes, r.Nodes...), append(destinations, r.Destinations...)
+		for _, impact := range r.Impact {
+			if !slices.ContainsFunc(f.Impact, func(known verdict.Impact) bool { return reflect.DeepEqual(known, impact) }) {
+				f.Impact = append(slices.Clip(f.Impact), impact)
+			}
+		}
 		if r.Match != f.Match {
 			f.Match = ""
 		}

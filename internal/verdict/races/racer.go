@@ -103,6 +103,7 @@ func (r *racer) run(jobs []*job, open func(*ordering.Slice, *model.Network) *ord
 	for len(examiners) < runtime.GOMAXPROCS(0) && len(jobs) > len(examiners)*(jobsPerClone+facts.Network.Size()/rulesPerJob) {
 		examiners = append(examiners, newExaminer(r, facts.In(facts.Network.Clone())))
 	}
+	r.checker.Hosts() // so that the examiners only read them
 	var next atomic.Int64
 	var group sync.WaitGroup
 	for _, e := range examiners {

@@ -9,6 +9,7 @@ import (
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/conntrack"
 	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
@@ -46,7 +47,11 @@ func (l *Leg) Explain() string {
 		return fmt.Sprintf("%s: fault %s, %s", l.FaultAt, l.Fault.ID, l.Fault.Impairment)
 	case l.Refusal != "":
 		return node.Name + ": " + l.Refusal
-	case l.Outcome() == step.Controller && !node.ControllerAnswers:
+	case l.Name == step.ForAgent && l.Packet.Get(flow.EthDst).IsZero():
+		return fmt.Sprintf("%s: no MAC address is known for %s or its gateway, and the controller is asked to find one", node.Name, addressIn(l.Packet, familyIn(l.Packet).dst))
+	case l.Name == step.ForAgent:
+		return node.Name + ": handed to the controller, to be rejected or answered there"
+	case l.Outcome() == step.Controller && !cannotFollow(node, l.End):
 		return node.Name + ": " + l.Reason(node) + ", which is never seen to answer"
 	}
 	return node.Name + ": " + l.Reason(node)
@@ -92,11 +97,17 @@ func (l *Leg) length() (n int) {
 // the source is gone.
 func (x *Explorer) Try(source Source, connections bdd.Set) (best *Attempt) {
 	connection := x.sample(connections)
-	for _, s := range x.starts {
-		if SourceOf(s.Host) != source {
-			continue
+	var starts []*start
+	for host, s := range x.starts {
+		if SourceOf(host) == source {
+			starts = append(starts, s)
 		}
-		for _, first := range x.firstPackets(&s, connection) {
+	}
+	slices.SortFunc(starts, func(a, b *start) int {
+		return cmp.Or(a.At.Node.Index-b.At.Node.Index, cmp.Compare(a.At.Port, b.At.Port))
+	})
+	for _, s := range starts {
+		for _, first := range x.firstPackets(s, connection) {
 			if a := x.attempt(s.At, &first); best == nil || a.progress() > best.progress() {
 				best = a
 			}
@@ -126,7 +137,7 @@ func (x *Explorer) sample(set bdd.Set) bdd.Set {
 	sets := x.g.Sets
 	const https = 443
 	for _, wanted := range [...]bdd.Set{
-		sets.Or(x.sendersOf(ipv4).hosts, x.sendersOf(ipv6).hosts), having(sets, flow.IPProto, flow.ProtoTCP),
+		x.senders.ToHosts(), having(sets, flow.IPProto, flow.ProtoTCP),
 		having(sets, flow.TCPDst, https), sets.Not(having(sets, flow.TCPDst, 0)),
 	} {
 		set = cmp.Or(sets.And(set, wanted), set)
@@ -142,7 +153,7 @@ func (x *Explorer) firstPackets(s *start, connection bdd.Set) (headers []flow.He
 	const most = 24
 	sets := x.g.Sets
 	packets := sets.And(sets.And(connection, sentBy(sets, &s.Host)), s.sent)
-	packets = cmp.Or(sets.And(packets, s.v.fate.works), sets.And(packets, s.v.fate.some), packets)
+	packets = cmp.Or(sets.And(packets, s.packets[0]), sets.And(packets, s.packets[2]), packets)
 	add := func(set bdd.Set) {
 		if set = sets.And(set, packets); set == bdd.Empty {
 			return
@@ -158,12 +169,13 @@ func (x *Explorer) firstPackets(s *start, connection bdd.Set) (headers []flow.He
 			headers = append(headers, header)
 		}
 	}
-	add(x.sendersOf(familyOf(s.IP.Addr())).direct)
+	add(x.senders.of(familyOf(s.IP.Addr())).direct)
 	add(bdd.Full)
-	for _, v := range x.g.reached {
-		if len(headers) < most && !v.reply && sets.Meets(v.reach, packets) {
-			for _, e := range v.edges {
-				add(e.may)
+	x.live.ShowFrom([]*graph.Vertex{s.v}, []bdd.Set{packets})
+	for _, v := range x.live.Vertices {
+		if len(headers) < most && !isReply(v.Packet) {
+			for _, e := range v.Edges {
+				add(sets.And(e.May, v.Reach))
 			}
 		}
 	}
@@ -175,19 +187,22 @@ func (x *Explorer) attempt(at model.End, header *flow.Header) *Attempt {
 	const mostReplies = 64
 	g, a := x.g, &Attempt{}
 	first := &symbolic.Shape{Value: *header, Sessions: conntrack.NoSessions}
-	var replies []place
+	var replies []step.Place
 	for _, path := range x.tracer.TraceShape(at, first, nil) {
 		leg, d, to := x.legOf(path, false)
 		switch {
 		case to == nil:
 		case g.answering(first, d.packet) == bdd.Full: // a switch has answered a ping itself
 			a.Reply = append(a.Reply, leg)
-		case to.outside && g.untranslated(first, d.packet) == bdd.Full && g.Sets.Meets(x.unrouted, from(g.Sets, addressIn(header, familyIn(header).src))):
+		case to.outside && g.untranslated(first, d.packet) == bdd.Full && g.Sets.Meets(g.unrouted, from(g.Sets, addressIn(header, familyIn(header).src))):
 			leg.Receiver, leg.Refusal = "", fmt.Sprintf("it leaves by port %s with its own source address, which NAT used to replace, so the outside has no way to answer", d.at.Node.PortID(d.at.Port))
 		default:
 			for _, r := range g.replies(d, *to) {
-				next := place{Place: step.Place{Node: d.at.Node, Port: d.at.Port, Packet: &r.packet}}
-				if r.set == bdd.Full && len(replies) < mostReplies && !slices.ContainsFunc(replies, next.equal) {
+				next := step.Place{Node: d.at.Node, Port: d.at.Port, Packet: &r.packet}
+				same := func(other step.Place) bool {
+					return other.Node == next.Node && other.Port == next.Port && other.Packet.Equal(next.Packet)
+				}
+				if r.set == bdd.Full && len(replies) < mostReplies && !slices.ContainsFunc(replies, same) {
 					replies = append(replies, next)
 				}
 			}
@@ -207,10 +222,6 @@ func (x *Explorer) attempt(at model.End, header *flow.Header) *Attempt {
 		}
 	}
 	return a
-}
-
-func (p place) equal(other place) bool {
-	return p.Node == other.Node && p.Port == other.Port && p.Packet.Equal(other.Packet)
 }
 
 func endpointIn(header *flow.Header) netip.AddrPort {

@@ -7,6 +7,7 @@
 package reach
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/med/med/internal/engine/conntrack"
@@ -15,6 +16,7 @@ import (
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
 )
 
 // Outside is the name of every address that no host or router owns, and that is routed out of the network.
@@ -24,6 +26,13 @@ const Outside = "outside"
 // a reason to treat them specially: one is the retired 6to4 relay, the other lies in no allocation.
 var outsideAddresses = []netip.Addr{netip.MustParseAddr("192.88.99.1"), netip.MustParseAddr("2000::1")}
 
+func outsideOf(f *family) netip.Addr {
+	if f == ipv4 {
+		return outsideAddresses[0]
+	}
+	return outsideAddresses[1]
+}
+
 // A Source is a host with one of its addresses, or the outside. It stays the same when the host moves.
 type Source struct {
 	Name string
@@ -32,6 +41,11 @@ type Source struct {
 
 // SourceOf returns a host as a Source.
 func SourceOf(host model.Host) Source { return Source{host.Name, host.IP.Addr()} }
+
+// CompareSources orders sources by name, with the outside last.
+func CompareSources(a, b Source) int {
+	return cmp.Or(symbolic.TrueFirst(a.Name != Outside, b.Name != Outside), playback.CompareNames(a.Name, b.Name), a.Addr.Compare(b.Addr))
+}
 
 // Connections holds a set of connections for each source. It holds no empty set.
 type Connections map[Source]bdd.Set
@@ -82,6 +96,7 @@ const (
 	// clientPort is an ephemeral port on Linux, Windows and macOS alike.
 	clientPort = 50000
 	usualTTL   = 64
+	replyFlags = conntrack.SYN | conntrack.ACK
 )
 
 // A family is IPv4 or IPv6.
@@ -145,9 +160,23 @@ func To(sets *bdd.Space, addr netip.Addr) bdd.Set {
 	return symbolic.SetOf(sets, symbolic.Destined(symbolic.Single(addr)))
 }
 
+// OneDestination returns all connections to the lowest address that some are for.
+func OneDestination(sets *bdd.Space, connections bdd.Set) bdd.Set {
+	header := symbolic.HeaderOf(sets.Least(connections))
+	return To(sets, addressIn(&header, familyIn(&header).dst))
+}
+
 // from returns the packets from an address.
 func from(sets *bdd.Space, addr netip.Addr) bdd.Set {
 	return symbolic.SetOf(sets, facts.HostMatch(&model.Host{IP: symbolic.Single(addr)}, facts.ByIP, false))
+}
+
+// Matching returns the connections whose first packets may meet a match.
+func Matching(sets *bdd.Space, m flow.Match) (set bdd.Set) {
+	for _, f := range [...]*family{ipv4, ipv6} {
+		set = sets.Or(set, sets.And(having(sets, flow.EthType, f.ethType), f.services(sets)))
+	}
+	return ConnectionsIn(sets, sets.And(set, symbolic.SetOf(sets, m)))
 }
 
 // Destinations returns the addresses that some connections are for. The outside is a default route.
@@ -191,8 +220,4 @@ func unionOf(sets *bdd.Space, all []bdd.Set) bdd.Set {
 		return all[0]
 	}
 	return sets.Or(unionOf(sets, all[:len(all)/2]), unionOf(sets, all[len(all)/2:]))
-}
-
-func differing(sets *bdd.Space, a, b bdd.Set) bdd.Set {
-	return sets.Or(sets.Minus(a, b), sets.Minus(b, a))
 }

@@ -3,7 +3,6 @@ package reach
 import (
 	"net/netip"
 
-	"github.com/med/med/internal/engine/conntrack"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
@@ -64,6 +63,14 @@ func (e *ends) receivers(d delivery) (found []receiver) {
 	return found
 }
 
+// toOutside returns the packets that are for an address of the outside.
+func (e *ends) toOutside(packet *symbolic.Shape) (set bdd.Set) {
+	for _, addr := range e.outside {
+		set = e.sets.Or(set, packet.Meeting(e.sets, symbolic.Destined(symbolic.Single(addr)).Terms))
+	}
+	return set
+}
+
 // framedFor returns the packets that a host's interface does not turn away for their MAC address.
 // Where a router has sent them, it has looked that up itself.
 func (e *ends) framedFor(d delivery, host *model.Host) bdd.Set {
@@ -103,7 +110,7 @@ func (e *ends) replies(d delivery, to receiver) []reply {
 	take := func(dst, src flow.Field) { answer.Write(dst.Span(), got.Read(src.Span()), symbolic.AllBits) }
 	answer.Set(flow.EthType, flow.Uint(f.ethType))
 	answer.Set(flow.IPTTL, flow.Uint(usualTTL))
-	answer.Set(flow.TCPFlags, flow.Uint(conntrack.SYN|conntrack.ACK))
+	answer.Set(flow.TCPFlags, flow.Uint(replyFlags))
 	take(f.src, f.dst)
 	take(f.dst, f.src)
 	take(flow.IPProto, flow.IPProto)

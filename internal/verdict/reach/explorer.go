@@ -3,6 +3,7 @@ package reach
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math/bits"
 	"net/netip"
 	"reflect"
@@ -10,28 +11,48 @@ import (
 
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/inventory"
 	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/verdict"
 	"github.com/med/med/network"
 )
 
-// An Explorer tells which connections of a network work, as that changes. It redoes only the steps
-// that a change may have altered.
+// An Explorer tells which connections of a network work, as that changes. It works out again only
+// those of the sources whose way a change has altered.
 type Explorer struct {
-	g      *graph
-	tracer *engine.Engine
-	// universe holds, for each family, the first packets that hosts send. It is nil when out of date.
-	universe map[*family]*senders
-	starts   []start // of the last round
+	// Poll, if not nil, is called now and then during an exploration. An error ends that.
+	Poll func() error
+
+	g       *relay
+	tracer  *engine.Engine
+	senders *Senders // nil when out of date
+
+	// live is nil until it is needed. It was built for setting, and is yet to be told of pending.
+	live    *graph.Live
+	setting setting
+	pending []model.Change
+	starts  map[model.Host]*start
 	// gates holds the ports by which packets have left for the outside. It sends its own in by them.
 	gates []model.End
-	// The outside can route to the sources that were first seen to leave as they are, and not to
-	// those that were first seen to leave translated.
-	routed, unrouted bdd.Set
+	// routed holds the sources that were first seen to leave as they are. The outside can route to
+	// those, and not to the ones that were first seen to leave translated.
+	routed bdd.Set
+
+	// focus, if not nil, holds the only connections to explore. sampled counts the times that Sample left some out.
+	focus   Connections
+	sampled int
+}
+
+// A setting is what all steps of a graph rest on.
+type setting struct {
+	domain        bdd.Set
+	apart, shared bool
 }
 
 // A Table tells how the connections of each source fare.
@@ -46,8 +67,8 @@ type Table struct {
 
 // NewExplorer returns an explorer of the network that the facts are of. The caller keeps those up to date.
 func NewExplorer(known *facts.Facts, hosts *inventory.Hosts, faults []network.Fault) *Explorer {
-	x := &Explorer{g: newGraph(known), tracer: engine.New(known)}
-	x.g.hosts, x.g.faults, x.g.outside = hosts, faults, outsideAddresses
+	x := &Explorer{g: &relay{Engine: engine.New(known), faults: faults}, tracer: engine.New(known)}
+	x.g.ends = ends{sets: x.g.Sets, hosts: hosts, outside: outsideAddresses}
 	return x
 }
 
@@ -57,74 +78,82 @@ func (x *Explorer) Sets() *bdd.Space { return x.g.Sets }
 // Hosts returns the hosts that the explorer goes by.
 func (x *Explorer) Hosts() *inventory.Hosts { return x.g.hosts }
 
+// Faults returns the faults that the explorer goes by.
+func (x *Explorer) Faults() []network.Fault { return x.g.faults }
+
 // SetScene gives the explorer the hosts and faults of now, and reports whether they differ.
-func (x *Explorer) SetScene(hosts *inventory.Hosts, faults []network.Fault) bool {
-	alike := func(a, b network.Fault) bool {
+func (x *Explorer) SetScene(hosts *inventory.Hosts, faults []network.Fault) (differs bool) {
+	if !slices.EqualFunc(faults, x.g.faults, func(a, b network.Fault) bool {
 		a.For = b.For
 		return reflect.DeepEqual(a, b)
+	}) {
+		x.dropAll()
+		differs = true
 	}
-	same := (hosts == x.g.hosts || slices.Equal(hosts.All, x.g.hosts.All)) && slices.EqualFunc(faults, x.g.faults, alike)
-	if x.g.hosts, x.g.faults = hosts, faults; !same {
-		x.universe = nil
+	if hosts != x.g.hosts && !slices.Equal(hosts.All, x.g.hosts.All) {
+		counts := map[model.Host]int{}
+		for _, host := range hosts.All {
+			counts[host]++
+		}
+		for _, host := range x.g.hosts.All {
+			counts[host]--
+		}
+		maps.DeleteFunc(counts, func(_ model.Host, n int) bool { return n == 0 })
+		x.touch(slices.Collect(maps.Keys(counts)))
+		x.senders, differs = nil, true
+	}
+	x.g.hosts, x.g.faults = hosts, faults
+	return differs
+}
+
+// touch marks the steps that deliver to some hosts, and every source's answer, as out of date.
+func (x *Explorer) touch(hosts []model.Host) {
+	const fewHosts = 16
+	if clear(x.starts); len(hosts) > fewHosts {
 		x.dropAll()
 	}
-	return !same
-}
-
-func (x *Explorer) dropAll() {
-	clear(x.g.turns)
-	for node := range x.g.stepped {
-		x.g.drop(node, func(*vertex) bool { return true })
+	for _, host := range hosts {
+		x.Learn([]model.Change{{Node: host.At.Node, New: &host}})
 	}
 }
 
-// Forget drops the steps that changes may have altered, whether they were made or undone. It reports
-// whether the last answer may be out of date for that.
-func (x *Explorer) Forget(changes []model.Change) (stale bool) {
-	for _, change := range changes {
-		var match flow.Match
-		switch object := cmp.Or(change.New, change.Old).(type) {
-		case *model.Rule:
-			match = object.Match
-		case *model.Route:
-			if match = object.Match; object.Type == routing.Local { // it may be a neighbour's next hop
-				x.dropAll()
-				return true
-			}
-		case *flow.Meter:
-			continue
-		case *model.Group, *routing.Nexthop, *routing.Neighbour:
-		default:
-			x.dropAll()
-			return true
-		}
-		if len(x.g.stepped[change.Node]) > 0 && x.concerns(match) {
-			// A router may look a packet's source up too, and a switch may rewrite it before it meets the rule.
-			var terms []flow.Term
-			if change.Node.Switch != nil {
-				terms = x.g.Scope(match, change.Node).Terms
-			}
-			stale = x.g.drop(change.Node, func(v *vertex) bool { return x.g.Sets.Meets(v.covered, v.Packet.Meeting(x.g.Sets, terms)) }) || stale
-		}
+func (x *Explorer) dropAll() { x.live, x.pending, x.starts = nil, nil, nil }
+
+// Learn takes in changes, whether they were made or undone. It costs nothing until the next question.
+func (x *Explorer) Learn(changes []model.Change) {
+	const fewChanges = 1 << 12
+	if x.live == nil {
+		return
 	}
-	return stale
+	if x.pending = append(x.pending, changes...); len(x.pending) > fewChanges+x.g.Size/4 {
+		x.dropAll()
+	}
+}
+
+// catchUp tells the graph of the pending changes, and forgets the answers that they may have altered.
+func (x *Explorer) catchUp() {
+	if len(x.pending) > 0 && x.live.Update(x.pending) {
+		altered := x.live.Upstream()
+		maps.DeleteFunc(x.starts, func(_ model.Host, s *start) bool { return altered[s.v] })
+	}
+	x.pending = x.pending[:0]
 }
 
 // Concerns reports whether changes may matter to any connection. It is quick, and needs no step.
-func (x *Explorer) Concerns(changes []model.Change) bool {
+func (x *Explorer) Concerns(changes []model.Change, hosts *inventory.Hosts) bool {
 	return slices.ContainsFunc(changes, func(change model.Change) bool {
 		switch object := cmp.Or(change.New, change.Old).(type) {
 		case *model.Rule:
-			return x.concerns(object.Match)
+			return x.concerns(object.Match, hosts)
 		case *model.Route:
-			return object.Type == routing.Local || x.concerns(object.Match)
+			return object.Type == routing.Local || x.concerns(object.Match, hosts)
 		}
 		return true
 	})
 }
 
 // concerns reports whether a packet of a connection can meet a match. Without NAT it is for a host or the outside.
-func (x *Explorer) concerns(m flow.Match) bool {
+func (x *Explorer) concerns(m flow.Match, hosts *inventory.Hosts) bool {
 	ethType, typed := m.Get(flow.EthType)
 	switch {
 	case typed.IsZero():
@@ -144,7 +173,7 @@ func (x *Explorer) concerns(m flow.Match) bool {
 		length += bits.LeadingZeros64(^mask.Lo)
 	}
 	prefix := netip.PrefixFrom(addressIn(&header, f.dst), length)
-	return len(x.g.hosts.Within(prefix)) > 0 || slices.ContainsFunc(x.g.outside, prefix.Contains)
+	return hosts.AnyWithin(prefix) || slices.ContainsFunc(x.g.outside, prefix.Contains)
 }
 
 func (x *Explorer) rewrites(f flow.Field) bool { return !x.g.Rewritten.Get(f).IsZero() }
@@ -152,7 +181,7 @@ func (x *Explorer) rewrites(f flow.Field) bool { return !x.g.Rewritten.Get(f).Is
 // Stateful reports whether a reply may fare by what its first packet did on the way.
 func (x *Explorer) Stateful() bool {
 	return slices.ContainsFunc(x.g.Network.Nodes, func(node *model.Node) bool {
-		return node.Switch != nil && !x.g.Of(node).Read.Get(flow.CTState).IsZero()
+		return !x.g.Of(node).Read.Get(flow.CTState).IsZero()
 	})
 }
 
@@ -164,38 +193,66 @@ func (x *Explorer) Explore(ctx context.Context, sources []model.Host, fromOutsid
 }
 
 // explore is Explore for the first packets in wanted.
-func (x *Explorer) explore(ctx context.Context, sources []model.Host, wanted bdd.Set, fromOutside bool) (table Table, err error) {
-	tooLarge := bdd.Guard(func() {
-		x.g.beginRound()
-		x.starts = x.putIn(x.starts[:0], sources, wanted)
-		if err = x.settle(ctx); err == nil && fromOutside && len(x.gates) > 0 {
-			x.starts = x.putIn(x.starts, x.strangers(x.gates), x.g.Sets.Minus(wanted, x.hidden()))
-			err = x.settle(ctx)
-		}
-		if err == nil {
-			x.g.solve(x.unrouted)
-			table = x.tabulate(x.starts)
+func (x *Explorer) explore(ctx context.Context, sources []model.Host, wanted bdd.Set, fromOutside bool) (Table, error) {
+	table := Table{Connections{}, Connections{}, Connections{}}
+	x.g.Sets.Poll = ctx.Err
+	if x.Poll != nil {
+		x.g.Sets.Poll = x.Poll
+	}
+	defer func() { x.g.Sets.Poll = nil }()
+	err := bdd.Guard(func() {
+		x.prepare(wanted, sources)
+		if x.tabulate(table, sources); fromOutside {
+			x.tabulate(table, x.strangers())
 		}
 	})
-	return table, cmp.Or(tooLarge, err)
+	if err != nil {
+		x.dropAll()
+	}
+	return table, err
+}
+
+// prepare brings the graph up to date.
+//
+// Where sessions are kept, each source has its own zones and so its own steps, and its addresses are
+// constants, which makes those steps quick. Elsewhere they are variables, and sources share their steps.
+func (x *Explorer) prepare(wanted bdd.Set, sources []model.Host) {
+	g := x.g
+	g.Complete()
+	g.Sets.Allow(max(g.Sets.Allowed(), 4*step.BaseNodes+step.NodesPerRule*g.Size))
+	if x.senders == nil {
+		x.senders = NewSenders(g.Sets, g.hosts)
+	}
+	now := setting{apart: g.routersAnswer || x.Stateful()}
+	now.shared = !now.apart && !x.rewrites(flow.IPDst) && !x.rewrites(flow.IPv6Dst)
+	for _, f := range [...]*family{ipv4, ipv6} {
+		if x.senders.of(f).hosts != bdd.Empty || slices.ContainsFunc(sources, func(host model.Host) bool { return familyOf(host.IP.Addr()) == f }) {
+			now.domain = g.Sets.Or(now.domain, g.Sets.And(g.Sets.And(wanted, x.destinations(f)), f.services(g.Sets)))
+		}
+	}
+	if x.live == nil || now != x.setting {
+		x.setting, g.shared, x.pending, x.starts = now, now.shared, nil, map[model.Host]*start{}
+		x.live = graph.NewRelayed(&graph.Graph{}, g.Engine, now.domain, g, now.apart)
+	}
+	x.catchUp()
 }
 
 // hidden returns the connections to the hosts that the outside has no route to.
 func (x *Explorer) hidden() bdd.Set {
 	var all []bdd.Set
 	for _, host := range x.g.hosts.Addressed() {
-		if addr := host.IP.Addr(); x.unrouted != bdd.Empty && x.g.Sets.Meets(x.unrouted, from(x.g.Sets, addr)) {
+		if addr := host.IP.Addr(); x.g.unrouted != bdd.Empty && x.g.Sets.Meets(x.g.unrouted, from(x.g.Sets, addr)) {
 			all = append(all, To(x.g.Sets, addr))
 		}
 	}
 	return unionOf(x.g.Sets, all)
 }
 
-// strangers returns the outside as a host at each of some ports.
-func (x *Explorer) strangers(ports []model.End) (hosts []model.Host) {
+// strangers returns the outside as a host at each of its gates.
+func (x *Explorer) strangers() (hosts []model.Host) {
 	for _, addr := range x.g.outside {
-		for _, at := range ports {
-			if slices.ContainsFunc(x.g.hosts.Addressed(), func(host model.Host) bool { return host.IP.Addr().Is4() == addr.Is4() }) {
+		for _, at := range x.gates {
+			if x.senders.of(familyOf(addr)).hosts != bdd.Empty && inventory.Plugged(at) {
 				hosts = append(hosts, model.Host{Name: Outside, At: at, IP: symbolic.Single(addr)})
 			}
 		}
@@ -203,43 +260,41 @@ func (x *Explorer) strangers(ports []model.End) (hosts []model.Host) {
 	return hosts
 }
 
-// settle follows the packets that were put in, and notes how they leave for the outside.
-func (x *Explorer) settle(ctx context.Context) error {
-	g := x.g
-	if err := g.spread(ctx.Err); err != nil {
-		return err
-	}
-	var leaving [answered]bdd.Set
-	for _, v := range g.reached {
-		for _, e := range v.edges {
-			if e.kind != outTranslated && e.kind != outAsItIs || !g.Sets.Meets(e.may, v.reach) {
+// noteLeaving notes where and how the packets of the view leave for the outside.
+func (x *Explorer) noteLeaving() {
+	g, leaving := x.g, map[step.End]bdd.Set{}
+	for _, v := range x.live.Vertices {
+		for _, e := range v.Edges {
+			if e.End != turnTranslated && e.End != turnAsItIs {
 				continue
 			}
-			sources := g.Sets.Forget(g.Sets.Sometimes(g.Sets.And(e.may, v.reach), bdd.Var(flow.EthSrc.Span().Start)), 0, firstOfSource)
-			leaving[e.kind] = g.Sets.Or(leaving[e.kind], g.Sets.And(sources, having(g.Sets, flow.EthType, v.Packet.Value.Get(flow.EthType).Lo)))
-			if gate := (model.End{Node: e.to.Node, Port: e.to.Port}); !slices.Contains(x.gates, gate) {
-				x.gates = append(x.gates, gate)
-			}
+			sources := g.Sets.Forget(g.Sets.Sometimes(g.Sets.And(e.May, v.Reach), bdd.Var(flow.EthSrc.Span().Start)), 0, firstOfSource)
+			leaving[e.End] = g.Sets.Or(leaving[e.End], g.Sets.And(sources, having(g.Sets, flow.EthType, v.Packet.Value.Get(flow.EthType).Lo)))
+			x.gates = verdict.Union(x.gates, []model.End{{Node: e.Next.Node, Port: e.Next.Port}})
 		}
 	}
-	x.routed = g.Sets.Or(x.routed, g.Sets.Minus(leaving[outAsItIs], x.unrouted))
-	x.unrouted = g.Sets.Or(x.unrouted, g.Sets.Minus(leaving[outTranslated], x.routed))
-	return nil
+	x.routed = g.Sets.Or(x.routed, leaving[turnAsItIs])
+	if grown := g.Sets.Or(g.unrouted, g.Sets.Minus(leaving[turnTranslated], x.routed)); grown != g.unrouted {
+		// That alters no host's answer now, as none of those sources leaves as it is.
+		g.unrouted = grown
+		for _, stranger := range x.strangers() {
+			x.Learn([]model.Change{{Node: stranger.At.Node, New: &stranger}})
+			delete(x.starts, stranger)
+		}
+	}
 }
 
 // Crowded reports whether most of what the explorer holds is no longer of use.
-func (x *Explorer) Crowded() bool {
-	const spare = 1 << 14
-	return x.g.Sets.Len() > x.g.Sets.Allowed()/4 || len(x.g.vertices) > 4*len(x.g.reached)+spare
-}
+func (x *Explorer) Crowded() bool { return x.g.Sets.Len() > x.g.Sets.Allowed()/3 }
 
 // Compact forgets every step and moves to a new Space. It returns the function that brings a set along.
 func (x *Explorer) Compact() func(bdd.Set) bdd.Set {
-	old := x.g
-	x.g, x.universe, x.starts = newGraph(old.Facts), nil, nil
-	x.g.hosts, x.g.faults, x.g.outside, x.g.routersAnswer = old.hosts, old.faults, old.outside, old.routersAnswer
-	x.tracer = engine.New(old.Facts)
+	old := x.g.Engine
+	x.dropAll()
+	x.g.Engine, x.tracer, x.senders = engine.New(old.Facts), engine.New(old.Facts), nil
+	x.g.sets = x.g.Sets
 	carry := x.g.Sets.Copier(old.Sets)
-	x.routed, x.unrouted = carry(x.routed), carry(x.unrouted)
+	x.routed, x.g.unrouted = carry(x.routed), carry(x.g.unrouted)
+	x.focus.Update(func(_ Source, set bdd.Set) bdd.Set { return carry(set) })
 	return carry
 }

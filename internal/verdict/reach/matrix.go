@@ -108,24 +108,40 @@ func (x *Explorer) Notes() []string {
 // Compare returns the connections that work in one state and not in the other: those that open, and
 // those that close. It leaves out the hosts that only one of the states has.
 func Compare(ctx context.Context, before, after *playback.State) (opened, closed []verdict.Impact, err error) {
+	opened, closed, _, err = CompareSome(ctx, before, after, nil)
+	return opened, closed, err
+}
+
+// CompareSome is Compare where concerned, if not nil, picks the connections that may differ. It is
+// asked only if they are too many to explore them all.
+func CompareSome(ctx context.Context, before, after *playback.State, concerned func(*bdd.Space, *inventory.Hosts) Connections) (opened, closed []verdict.Impact, notes []string, err error) {
 	var tables [2]Table
-	var explorers [2]*Explorer
-	for i, state := range [...]*playback.State{before, after} {
-		x := explorerOf(state.Network(), state.Faults())
+	explorers := [...]*Explorer{explorerOf(before.Network(), before.Faults()), explorerOf(after.Network(), after.Faults())}
+	if first, second := explorers[0], explorers[1]; first.Costly() || second.Costly() {
+		wanted := second.Everything()
+		if concerned != nil {
+			wanted = concerned(second.Sets(), second.Hosts())
+		}
+		wanted = second.Sample(wanted)
+		second.Focus(wanted)
+		carry := first.Sets().Copier(second.Sets())
+		wanted.Update(func(_ Source, set bdd.Set) bdd.Set { return carry(set) })
+		first.Focus(wanted)
+	}
+	for i, x := range explorers {
 		if len(x.Hosts().Addressed()) == 0 {
-			return nil, nil, nil
+			return nil, nil, nil, nil
 		}
 		if i > 0 {
 			carry := x.Sets().Copier(explorers[0].Sets())
-			x.routed, x.unrouted = carry(explorers[0].routed), carry(explorers[0].unrouted)
+			x.routed, x.g.unrouted = carry(explorers[0].routed), carry(explorers[0].g.unrouted)
 			for _, rows := range [...]Connections{tables[0].Works, tables[0].Hoped, tables[0].Some} {
 				rows.Update(func(_ Source, set bdd.Set) bdd.Set { return carry(set) })
 			}
 		}
 		if tables[i], err = x.Explore(ctx, x.Hosts().Addressed(), true); err != nil {
-			return nil, nil, err
+			return nil, nil, nil, err
 		}
-		explorers[i] = x
 	}
 	sets, names := explorers[1].Sets(), Names{}
 	names.Learn(explorers[1].Hosts().All)
@@ -143,7 +159,7 @@ func Compare(ctx context.Context, before, after *playback.State) (opened, closed
 	}
 	closing := lost(0, 1)
 	failing := closing.Minus(sets, tables[1].Some)
-	return d.Describe(lost(1, 0), verdict.Works), append(d.Describe(failing, verdict.Fails), d.Describe(closing.Minus(sets, failing), verdict.Partly)...), nil
+	return d.Describe(lost(1, 0), verdict.Works), append(d.Describe(failing, verdict.Fails), d.Describe(closing.Minus(sets, failing), verdict.Partly)...), explorers[1].Omissions(), nil
 }
 
 // Departed returns the hosts that were there before and are not now, and the connections to those of

@@ -71,8 +71,15 @@ func newAsker(net *model.Network, faults []network.Fault, q Question) (a *asker,
 func (a *asker) learn(changes []model.Change, faults []network.Fault) bool {
 	a.x.g.Learn(changes)
 	a.hosts.Learn(changes)
-	stale := a.x.Forget(changes)
-	return a.x.SetScene(a.hosts.Hosts(), faults) || stale
+	a.x.Learn(changes)
+	if a.x.SetScene(a.hosts.Hosts(), faults) || a.x.live == nil {
+		return true
+	}
+	known := len(a.x.starts)
+	if bdd.Guard(a.x.catchUp) != nil {
+		a.x.dropAll()
+	}
+	return known == 0 || len(a.x.starts) < known
 }
 
 // parties returns where the first packet may come in, and whom it is for.
@@ -260,12 +267,13 @@ func Ask(ctx context.Context, state *playback.State, q Question) (Answer, error)
 	}
 	// Only the past tells whether the outside can route to a source.
 	past, err := replay(ctx, state.Recording(), q, playback.Moment{}, state.Moment(), func(past *asker, _ *playback.Step, _ Answer) bool {
-		return past.x.routed == bdd.Empty && past.x.unrouted == bdd.Empty
+		return past.x.routed == bdd.Empty && past.x.g.unrouted == bdd.Empty
 	})
-	if err != nil || past.x.unrouted == bdd.Empty {
+	if err != nil || past.x.g.unrouted == bdd.Empty {
 		return answer, ctx.Err() // the past may not know the ends, which a change has brought
 	}
-	a.x.routed, a.x.unrouted = bdd.Empty, a.x.Sets().Copier(past.x.Sets())(past.x.unrouted)
+	a.x.routed, a.x.g.unrouted = bdd.Empty, a.x.Sets().Copier(past.x.Sets())(past.x.g.unrouted)
+	a.x.dropAll()
 	return a.answer(ctx)
 }
 

@@ -90,7 +90,7 @@ func nearRule(node *model.Node, id uint8, header *flow.Header, decided *model.Ru
 			continue
 		}
 		differing, shared := compareFrame(rule.Match, header)
-		if len(differing) > mostDiffering || slices.Contains(differing, flow.EthType) || len(differing) == 0 && (decided == nil || rule.Priority > decided.Priority) {
+		if len(differing) > mostDiffering || slices.Contains(differing, flow.EthType) || len(differing) == 0 && (decided == nil || rule.Priority >= decided.Priority) {
 			continue
 		}
 		if best == nil || cmp.Or(len(differing)-len(wanted), bestShared-shared, int(best.Priority)-int(rule.Priority), cmp.Compare(rule.Origin.Event, best.Origin.Event)) < 0 {

@@ -170,7 +170,7 @@ func (d *Describer) Describe(connections Connections, result verdict.Result) (gr
 			alike := sets.And(set, having(sets, flow.EthType, f.ethType))
 			if n < maxGroups {
 				services := sets.Forget(sets.And(set, To(sets, addressIn(&sample, f.dst))), 0, firstOfService)
-				alike = sets.Minus(alike, sets.Sometimes(differing(sets, set, services), firstOfService))
+				alike = sets.Minus(alike, sets.Sometimes(sets.Differ(set, services), firstOfService))
 			}
 			group := verdict.Impact{From: from, To: d.destinations(alike), Services: describeServices(sets, f, sets.Forget(alike, 0, firstOfService)), Result: result}
 			if set = sets.Minus(set, alike); len(group.Services) > 0 && len(group.To) > 0 && (len(from) > 1 || !slices.Equal(from, group.To)) {

@@ -197,6 +197,40 @@ type Past struct {
 	// Withdrawn holds those that were delivered at a destination which this change took away,
 	// and unplugged those for the subnets of dead links between routers.
 	Withdrawn, Unplugged bdd.Set
+	// Tunnelled holds those that have left by a tunnel. To flood them locally does not deliver them.
+	Tunnelled bdd.Set
+}
+
+// IntoTunnel is the Goal of leaving the source by a tunnel that a rule has chosen.
+func IntoTunnel(_ *graph.Vertex, exit *step.Exit) bool {
+	return exit.Why == step.TunnelEdge && exit.Steering != step.ByFlood
+}
+
+func floodedLocally(_ *graph.Vertex, exit *step.Exit) bool {
+	return exit.Arrives() && exit.Steering == step.ByFlood && exit.Why != step.TunnelEdge
+}
+
+// discardedByRouter is the Goal of the packets that a router's own configuration says are for nobody.
+func discardedByRouter(v *graph.Vertex, exit *step.Exit) bool {
+	return v.Node.Router != nil && (exit.Why == step.DropRoute || exit.Why == step.NotForwarded)
+}
+
+// findFloods reports the packets that a tunnel took, and that are now only flooded where they are.
+func (a *Assessor) findFloods(before Past) {
+	if before.Tunnelled == bdd.Empty || !a.HasEnd(floodedLocally) {
+		return
+	}
+	flooded := a.Possibly(floodedLocally, nil)
+	otherwise := a.Possibly(func(v *graph.Vertex, exit *step.Exit) bool { return exit.Arrives() && !floodedLocally(v, exit) }, nil)
+	all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
+		expected := a.Sets.And(a.Sets.Or(before.Earlier[v.At()], before.Latest[v.At()]), a.Sets.And(before.Tunnelled, v.Reach))
+		set := a.Sets.And(expected, a.Sets.Minus(flooded[v.Index], otherwise[v.Index]))
+		a.Lapsed.Put(v.At(), a.Sets.Or(a.Lapsed[v.At()], a.Sets.Sometimes(set, symbolic.FirstWorld)))
+		return set
+	})
+	if some {
+		a.ReportEnds(verdict.KindBlackhole, all, floodedLocally)
+	}
 }
 
 // FindLapses reports the packets that were delivered from an entry and now are lost from it.
@@ -210,12 +244,16 @@ func (a *Assessor) FindLapses(before Past) {
 		a.Retired = a.Sets.Minus(before.Withdrawn, a.deliverable())
 	}
 	excused := a.Sets.Or(a.Retired, before.Unplugged)
-	sure := a.Surely(graph.Arrival)
+	defer a.findFloods(before)
+	sure, unwanted := a.Surely(graph.Arrival), make(graph.Answer, len(a.Vertices))
+	if a.HasEnd(discardedByRouter) {
+		unwanted = a.Surely(discardedByRouter)
+	}
 	fallen, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 		entry := v.At()
 		expected := a.Sets.And(a.Sets.Or(before.Earlier[entry], before.Latest[entry]), v.Reach)
 		set := a.Sets.Minus(a.Sets.Minus(expected, a.Settled(sure[v.Index])), excused)
-		a.Lapsed.Put(entry, set)
+		a.Lapsed.Put(entry, a.Sets.Minus(set, a.Settled(unwanted[v.Index])))
 		return set
 	})
 	if !some {

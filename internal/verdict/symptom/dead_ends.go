@@ -3,10 +3,13 @@ package symptom
 import (
 	"slices"
 
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/graph"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/inventory"
 	"github.com/med/med/internal/verdict"
 )
 
@@ -36,6 +39,7 @@ func (d deadEnd) sentOn(v *graph.Vertex, exit *step.Exit) bool {
 // FindDeadEnds reports the packets that are sent on and then lost, although they are delivered when
 // they enter elsewhere. Only a settled network is expected to have none.
 func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
+	a.findDisagreements()
 	var losing graph.Answer
 	for _, way := range deadEnds {
 		if !a.HasEnd(way.sentOn) {
@@ -44,7 +48,7 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 		if losing == nil {
 			losing = a.Losing(lost)
 		}
-		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.meant(way), unplugged)
+		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.Sets.Or(a.meant(way), a.forUnreached(way)), unplugged)
 		all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 			set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
 			if set = a.Sets.And(set, v.Reach); set != bdd.Empty {
@@ -57,6 +61,54 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 		if some {
 			a.ReportEnds(verdict.KindBlackhole, all, way.sentOn)
 		}
+	}
+}
+
+// forUnreached returns the packets for the known hosts that get none from anywhere. A node that sends
+// one on shows that its host is meant to be reached.
+func (a *Assessor) forUnreached(way deadEnd) bdd.Set {
+	byMAC := way.lost[0] == step.ByMAC
+	var hosts bdd.Set
+	for _, host := range a.Network.Hosts {
+		if m := facts.HostMatch(host, facts.ByIP, true); host.IP.IsValid() && inventory.Plugged(host.At) && a.Scope.Overlaps(m) && (!byMAC || host.MAC != [6]byte{}) {
+			if byMAC {
+				m.SetExact(flow.EthDst, flow.FromBytes(host.MAC[:]))
+			}
+			hosts = a.Sets.Or(hosts, symbolic.SetOf(a.Sets, m))
+		}
+	}
+	if hosts == bdd.Empty {
+		return hosts
+	}
+	last := flow.EthDst.Span().Start
+	if byMAC {
+		last += flow.EthDst.Span().Bits
+	}
+	// What is handed to a controller, or cannot be followed, may well arrive.
+	reached := a.FromAnyStart(func(_ *graph.Vertex, exit *step.Exit) bool {
+		return exit.Arrives() || exit.Outcome() == step.Controller || exit.Outcome() == step.Unknown
+	}, nil)
+	return a.Sets.Minus(hosts, a.Sets.Sometimes(a.Sets.And(reached, hosts), bdd.Var(last)))
+}
+
+// findDisagreements reports the packets that one of a router's equal paths delivers and another
+// takes to a route that discards them.
+func (a *Assessor) findDisagreements() {
+	discarded := func(v *graph.Vertex, exit *step.Exit) bool { return exit.Why == step.DropRoute && v.Linked }
+	if !a.HasEnd(discarded) {
+		return
+	}
+	losing, arriving := a.Losing(discarded), a.Possibly(func(_ *graph.Vertex, exit *step.Exit) bool {
+		return exit.Arrives() && exit.Steering != step.ByDefault && exit.Steering != step.ByFlood
+	}, nil)
+	dropping := a.Possibly(discarded, nil)
+	all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
+		set := a.Sets.And(a.Sets.And(losing[v.Index], dropping[v.Index]), a.Sets.And(arriving[v.Index], v.Reach))
+		a.Lapsed.Put(v.At(), a.Sets.Or(a.Lapsed[v.At()], a.Sets.Sometimes(set, symbolic.FirstWorld)))
+		return set
+	})
+	if some {
+		a.ReportEnds(verdict.KindBlackhole, all, discarded)
 	}
 }
 

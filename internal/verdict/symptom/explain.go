@@ -108,6 +108,8 @@ func Explain(at Site, path *engine.Path, all []engine.Path) (reason string, guil
 		return fmt.Sprintf("%s: rules of priority %d overlap in table %d, and the switch may use either", at.Node.Name, uint16(at.number), at.number>>16), tiedRules(path, at)
 	case at.Kind == verdict.KindPolicy:
 		reason = at.Name + ": " + trace.DescribeWay(path.Hops) + ", " + path.Reason(last.Node)
+	case at.Kind == verdict.KindBlackhole && path.Arrives() && path.Steering == step.ByFlood:
+		reason = last.Node.Name + ": they are only flooded here, and no longer sent through a tunnel"
 	case path.Outcome() == step.Loop:
 		cycle := trace.CycleOf(path)
 		for _, hop := range cycle {

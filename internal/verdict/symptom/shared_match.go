@@ -33,6 +33,9 @@ func SharedMatch(sets *bdd.Space, set bdd.Set) (text string) {
 		}
 		for _, f := range telling {
 			bits := f.Span().Bits
+			if f == flow.VLANVID && sample.Get(f).IsZero() {
+				continue // to be untagged tells nothing
+			}
 			if !f.Info().Needs.MetBy(shared) || narrow(f, flow.Ones(bits)) || f != flow.IPSrc && f != flow.IPv6Src {
 				continue
 			}

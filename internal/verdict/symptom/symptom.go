@@ -64,6 +64,11 @@ func (t Traffic) At(sets *bdd.Space, entry facts.Entry) bdd.Set {
 	return sets.Or(t[entry], sets.Restrict(t[facts.Entry{Node: entry.Node, Port: facts.AnyEntry}], facts.EnteredAt(sets, entry.Port)))
 }
 
+// Lookup returns At as a function of the port alone.
+func (t Traffic) Lookup(sets *bdd.Space) func(facts.Entry) bdd.Set {
+	return func(entry facts.Entry) bdd.Set { return t.At(sets, entry) }
+}
+
 // Entries returns the entries that have packets, in order.
 func (t Traffic) Entries() []facts.Entry { return slices.SortedFunc(maps.Keys(t), compareEnds) }
 
@@ -99,6 +104,8 @@ func endSite(kind verdict.Kind, node *model.Node, end step.End) Site {
 			first = wire.Peers[0]
 		}
 		return Site{Kind: kind, Node: first.Node, Why: step.DeadPort, number: first.Port}
+	case step.LocalPort:
+		return Site{Kind: kind, Node: node, Why: step.EdgePort}
 	case step.NotModelled, step.NotDumped, step.TooComplex:
 		return Site{Kind: kind, Node: node, Why: end.Why, Name: end.Name}
 	}
