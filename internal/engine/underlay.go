@@ -24,15 +24,19 @@ func (e *Engine) sendFrom(node *model.Node, packet *flow.Header) (journeys []lin
 		e.inner = New(e.Facts)
 		e.inner.nesting, e.inner.router.Outer = e.nesting+1, true
 	}
-	e.inner.Facts = e.Facts
+	e.inner.Facts, e.inner.router.LookedUp = e.Facts, e.inner.router.LookedUp[:0]
 	e.inner.Sets.Reset()
 	for _, path := range e.inner.Trace(model.End{Node: node, Port: facts.OwnPackets}, packet, nil) {
 		journey := linux.Journey{End: path.End, Packet: path.Packet}
 		for _, hop := range path.Hops {
 			journey.Nodes = append(journey.Nodes, hop.Node)
+			e.Reads.UnderlaySwitches = e.Reads.UnderlaySwitches || hop.Node.Switch != nil
 		}
 		journeys = append(journeys, journey)
 	}
 	e.AssumeAlso(e.inner)
+	if e.Reads.Underlay = append(e.Reads.Underlay, e.inner.router.LookedUp...); e.router.Outer {
+		e.router.LookedUp = append(e.router.LookedUp, e.inner.router.LookedUp...)
+	}
 	return journeys
 }

@@ -29,6 +29,8 @@ type Live struct {
 	readers   map[*table.Partition][]*keptStep
 	curious   []*keptStep
 	marksRead bool
+	// tunnelling has the steps that have followed packets of their own through other nodes.
+	tunnelling []*keptStep
 
 	// revision counts the updates. changed holds the steps that the last has changed.
 	revision uint32
@@ -142,6 +144,15 @@ func (l *Live) addReads(s *keptStep, reads *step.Reads, partitions []*table.Part
 		l.curious = append(l.curious, s)
 	}
 	own := &s.reads
+	if len(own.Underlay) == 0 && len(reads.Underlay) > 0 {
+		l.tunnelling = append(l.tunnelling, s)
+	}
+	for _, addr := range reads.Underlay {
+		if !slices.Contains(own.Underlay, addr) {
+			own.Underlay = append(own.Underlay, addr)
+		}
+	}
+	own.AllRoutes, own.UnderlaySwitches = own.AllRoutes || reads.AllRoutes, own.UnderlaySwitches || reads.UnderlaySwitches
 	own.AllPorts, own.Groups, own.OtherNodes = own.AllPorts || reads.AllPorts, own.Groups || reads.Groups, own.OtherNodes || reads.OtherNodes
 	for i := 0; i < len(reads.Ports) && !own.AllPorts; i++ {
 		if at, known := slices.BinarySearch(own.Ports, reads.Ports[i]); !known {

@@ -42,6 +42,7 @@ func (l *Live) Update(changes []model.Change) bool {
 			node = change.Node
 			l.checkFacts(node)
 		}
+		l.expireTunnels(change)
 		switch l.expireReaders(change) {
 		case itsNeighbours:
 			pool.Put(&others, node, true)
@@ -88,7 +89,13 @@ func (l *Live) expireReaders(change model.Change) extent {
 		if object.Type == routing.Local {
 			return itsNeighbours // their next hops may be this address
 		}
+		if object.Table == routing.TableLocal || object.From.IsValid() {
+			return itsNode // it gives addresses their type, or hides a route from other sources
+		}
 		for _, s := range l.nodes[node.Index].steps {
+			if s.reads.AllRoutes {
+				l.expire(s, bdd.Full)
+			}
 			for _, key := range s.reads.Routes {
 				l.expire(s, key.Meeting(l.Sets, object.Match.Terms))
 			}
@@ -121,6 +128,17 @@ func (l *Live) expireReaders(change model.Change) extent {
 		return itsNeighbours
 	}
 	return itsReaders
+}
+
+// expireTunnels marks the steps whose own packets may now take another way through the underlay.
+func (l *Live) expireTunnels(change model.Change) {
+	route, isRoute := cmp.Or(change.New, change.Old).(*model.Route)
+	ofSwitch := change.Node != nil && change.Node.Switch != nil
+	for _, s := range l.tunnelling {
+		if isRoute && slices.ContainsFunc(s.reads.Underlay, route.Dst.Contains) || !isRoute && (!ofSwitch || s.reads.UnderlaySwitches) {
+			l.expire(s, bdd.Full)
+		}
+	}
 }
 
 func (l *Live) noteRule(node *model.Node, rule *model.Rule) {

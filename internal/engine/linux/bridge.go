@@ -28,17 +28,65 @@ func (b bridge) receive(t *step.Thread, port *routing.Link) {
 	}
 	b.admit(t, port.Name, func(t *step.Thread) {
 		b.filter.frames(t, view{in: port.Name, bridge: b.Name, hook: firewall.Prerouting}, func(t *step.Thread) {
-			way := transit{view: view{in: b.Name, inPort: port.Name}}
-			up, across := b.Split(t, b.Sets.Or(b.addressedTo(t, b.Name), b.forUppers(t)))
-			if across != nil {
-				b.switchFrames(across, way, port)
-			}
-			if up != nil {
-				b.filter.frames(up, view{in: port.Name, bridge: b.Name, hook: firewall.Input}, func(t *step.Thread) {
-					b.release(t, b.Name, func(t *step.Thread) { b.devices.receive(t, b.Name, way, false, b.layer) })
-				})
-			}
+			b.preroute(t, transit{view: view{in: b.Name, inPort: port.Name}}, port)
 		})
+	})
+}
+
+// preroute takes IP packets through the hook Prerouting before they are bridged, if the bridge does so.
+func (b bridge) preroute(t *step.Thread, way transit, from *routing.Link) {
+	if !b.filter.hasChains() || !b.callsIPTables(false) && !b.callsIPTables(true) {
+		b.switchFrames(t, way, from)
+		return
+	}
+	var tagged, others *step.Thread
+	if !b.filtersVLANs() {
+		tagged, t = b.Split(t, b.Tagged(t))
+	}
+	if t != nil {
+		others = b.ip.splitFamilies(t, way, func(t *step.Thread, way transit) {
+			if !b.callsIPTables(way.ipv6) {
+				b.switchFrames(t, way, from)
+				return
+			}
+			before := b.filter.snapshot(t)
+			b.filter.hook(t, way, firewall.Prerouting, func(t *step.Thread, way transit) {
+				if way.prerouted = true; rewritten(t.Packet, before, firewall.Address(firewall.Dst, way.ipv6)) {
+					b.redirect(t, way, from)
+				} else {
+					b.switchFrames(t, way, from)
+				}
+			})
+		})
+	}
+	for _, t := range [...]*step.Thread{tagged, others} {
+		if t != nil {
+			b.switchFrames(t, way, from)
+		}
+	}
+}
+
+// redirect takes packets that NAT has given another destination. If the route to that leads back to
+// the bridge they are still bridged, so that they return by their own port only in hairpin mode.
+func (b bridge) redirect(t *step.Thread, way transit, from *routing.Link) {
+	l := lookup{in: b.Name, vrf: vrfOf(b.At.Node, b.Name), ipv6: way.ipv6}
+	if t = b.ip.checkSource(t, l); t == nil {
+		return
+	}
+	l.found = func(found *step.Thread, effect routed) {
+		if effect.kind == routing.Unicast && len(effect.hops) == 1 && effect.hops[0].Link == b.Name {
+			b.addressFrames(found, effect.hops[0], true, func(t *step.Thread) { b.forward(t, &way, from) })
+		} else {
+			b.passUp(b.Fork(t, found.Set), way, from)
+		}
+	}
+	b.ip.route(b.Fork(t, t.Set), l)
+}
+
+// passUp hands frames to the bridge's own interface.
+func (b bridge) passUp(t *step.Thread, way transit, from *routing.Link) {
+	b.filter.frames(t, view{in: from.Name, bridge: b.Name, hook: firewall.Input}, func(t *step.Thread) {
+		b.release(t, b.Name, func(t *step.Thread) { b.devices.receive(t, b.Name, way, false, b.layer) })
 	})
 }
 
@@ -63,25 +111,16 @@ func (b bridge) callsIPTables(ipv6 bool) bool {
 	return router.Firewall != nil && (on != 0 || !known && router.Firewall.BridgePorts)
 }
 
-// switchFrames passes on frames that are not for the bridge itself.
+// switchFrames passes frames up or on, by their MAC addresses.
 func (b bridge) switchFrames(t *step.Thread, way transit, from *routing.Link) {
-	if b.filter.hasChains() && (b.callsIPTables(false) || b.callsIPTables(true)) {
-		t = b.ip.splitFamilies(t, way, func(t *step.Thread, way transit) {
-			if !b.callsIPTables(way.ipv6) {
-				b.forward(t, nil, from)
-				return
-			}
-			b.filter.hook(t, way, firewall.Prerouting, func(t *step.Thread, way transit) {
-				if way.dnat && way.session == nil { // the new destination is routed to
-					b.release(t, b.Name, func(t *step.Thread) { b.ip.routeInput(t, way) })
-				} else {
-					b.forward(t, &way, from)
-				}
-			})
-		})
+	up, across := b.Split(t, b.Sets.Or(b.addressedTo(t, b.Name), b.forUppers(t)))
+	if across != nil && way.prerouted {
+		b.forward(across, &way, from)
+	} else if across != nil {
+		b.forward(across, nil, from)
 	}
-	if t != nil {
-		b.forward(t, nil, from)
+	if up != nil {
+		b.passUp(up, way, from)
 	}
 }
 

@@ -31,22 +31,34 @@ func mtuOf(node *model.Node, name string) int {
 	return math.MaxInt32
 }
 
-// largestArrival returns the most bytes that packets can have come in with. A router is taken to send
+// mayExceed reports whether packets of more than some bytes can have come in. A router is taken to send
 // only small ones itself, where a host sends any.
-func (d *devices) largestArrival(way transit) int {
+func (d *devices) mayExceed(way transit, size int) bool {
 	node := d.At.Node
-	if d.At.Port == facts.OwnPackets && !node.Router.IsHost() {
-		return 0
+	if d.ReadInPort = true; d.At.Port == facts.OwnPackets {
+		return node.Router.IsHost()
 	}
-	mtu := mtuOf(node, way.in)
-	if wire := node.Wires[d.At.Port]; wire != nil {
-		sent := 0
-		for _, peer := range wire.Peers {
-			sent = max(sent, mtuOf(peer.Node, peer.Node.PortID(peer.Port)))
+	return mtuOf(node, way.in) > size && arrives(model.End{Node: node, Port: d.At.Port}, size, map[*model.Node]bool{node: true})
+}
+
+// arrives reports whether links that are all wide enough for more than size bytes lead to a port, from
+// a host, a switch or an edge port. It passes over the nodes that it has seen.
+func arrives(at model.End, size int, seen map[*model.Node]bool) bool {
+	wire := at.Node.Wires[at.Port]
+	return wire == nil || slices.ContainsFunc(wire.Peers, func(peer model.End) bool {
+		router := peer.Node.Router
+		if mtuOf(peer.Node, peer.Node.PortID(peer.Port)) <= size || seen[peer.Node] {
+			return false
 		}
-		mtu = min(mtu, sent)
-	}
-	return mtu
+		if seen[peer.Node] = true; router == nil || router.IsHost() {
+			return true
+		}
+		return slices.ContainsFunc(router.PortNames, func(name string) bool {
+			link, port := router.Links[name], router.PortNumbers[name]
+			entry := link == nil || peer.Node.Wires[port] != nil || link.Parent == "" && slices.Contains([]string{"", "veth", "tun"}, link.Kind)
+			return entry && port != peer.Port && name != "lo" && mtuOf(peer.Node, name) > size && arrives(model.End{Node: peer.Node, Port: port}, size, seen)
+		})
+	})
 }
 
 // loseLarge ends, as one choice, those of t's packets that are in set, and returns all the others.
@@ -64,7 +76,7 @@ func (d *devices) cross(t *step.Thread, way transit, port uint32, peer model.End
 	node := d.At.Node
 	sent, taken := min(mtuOf(node, way.out), mtuOf(node, node.PortID(port))), mtuOf(peer.Node, peer.Node.PortID(peer.Port))
 	if sent < math.MaxInt32 && sent-tagRoom > taken {
-		if d.ReadInPort = true; d.largestArrival(way)-tagRoom > taken {
+		if d.mayExceed(way, taken+tagRoom) {
 			t = d.loseLarge(t, bdd.Full, taken, step.End{Why: step.TooBig, Number: port, Name: fmt.Sprintf("%s has an MTU of %d, and this end %d", peer, taken, sent)})
 		}
 	}
@@ -79,7 +91,7 @@ func (d *devices) checkPathMTU(t *step.Thread, way transit, hop routing.Hop) *st
 	if d.At.Port == facts.OwnPackets || !d.Filters || mtu == math.MaxInt32 || !d.Of(node).MixedMTUs {
 		return t
 	}
-	if d.ReadInPort = true; d.largestArrival(way) <= mtu || node.Router.Links[way.in] == nil {
+	if !d.mayExceed(way, mtu) || node.Router.Links[way.in] == nil {
 		return t
 	}
 	span := firewall.Address(firewall.Src, way.ipv6).Span()

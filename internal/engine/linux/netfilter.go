@@ -28,6 +28,8 @@ type transit struct {
 	view
 	// bound says that NAT has had its turn at the source, and at the destination.
 	bound [2]bool
+	// prerouted says that a bridge has taken them through the hook Prerouting.
+	prerouted bool
 	// session is that of a connection's packets. For others, original is the header before NAT.
 	session, original *symbolic.Shape
 	// reroute, if not nil, is the header by which the router's own packets are routed again.
@@ -133,7 +135,7 @@ func (f *netfilter) frames(t *step.Thread, seen view, next func(*step.Thread)) {
 		case seen.bridge != "" && c.Family == firewall.Bridge:
 			parcels = f.runBase(chain, parcels)
 		case seen.bridge == "":
-			if f.ReadInPort = true; slices.Contains(c.Devices, seen.in+seen.out) {
+			if f.ReadInPort = true; c.Devices == nil || slices.Contains(c.Devices, seen.in+seen.out) {
 				parcels = f.runBase(chain, parcels)
 			}
 		}
@@ -198,7 +200,7 @@ func (f *netfilter) restore(parcels []parcel, dst bool) {
 			(&conntrack.Tracker{Run: f.Run}).Restore(p.Thread, p.session, dst)
 			if p.bound[side(dst)] = true; p.Packet != before {
 				f.Remark(p.Thread, "translated as its connection's first packet was")
-				f.noteReroute(p, before)
+				f.noteReroute(p, before, true)
 			}
 		}
 	}
@@ -212,16 +214,23 @@ func (f *netfilter) confirm(t *step.Thread, way transit) {
 }
 
 // noteReroute has the router's own packets routed again, if what routes go by has changed.
-func (f *netfilter) noteReroute(p *parcel, before *symbolic.Shape) {
+// NAT looks only at the destination.
+func (f *netfilter) noteReroute(p *parcel, before *symbolic.Shape, nat bool) {
 	if p.hook != firewall.Output || p.Packet == before {
 		return
 	}
-	for _, field := range [...]flow.Field{flow.PktMark, flow.IPTOS, firewall.Address(firewall.Src, p.ipv6), firewall.Address(firewall.Dst, p.ipv6)} {
-		if span := field.Span(); p.Packet.Value.Read(span) != before.Value.Read(span) || p.Packet.Free.Read(span) != before.Free.Read(span) {
-			p.reroute = f.snapshot(p.Thread)
-			return
-		}
+	fields := []flow.Field{firewall.Address(firewall.Dst, p.ipv6), firewall.Address(firewall.Src, p.ipv6), flow.PktMark, flow.IPTOS}
+	if nat {
+		fields = fields[:1]
 	}
+	if slices.ContainsFunc(fields, func(field flow.Field) bool { return rewritten(p.Packet, before, field) }) {
+		p.reroute = f.snapshot(p.Thread)
+	}
+}
+
+func rewritten(now, before *symbolic.Shape, field flow.Field) bool {
+	span := field.Span()
+	return now.Value.Read(span) != before.Value.Read(span) || now.Free.Read(span) != before.Free.Read(span)
 }
 
 // seesNAT reports whether a NAT chain is run. The later packets of a connection are translated as its
@@ -254,6 +263,10 @@ func (f *netfilter) runBase(chain *model.Section, parcels []parcel) []parcel {
 					o.verdict, o.end = firewall.Drop, step.End{Why: step.Filtered, Name: "the policy of " + chain.ID.String()}
 				}
 			}
+			if hook := chain.Chain.Hook; (hook == firewall.Ingress || hook == firewall.Egress) && chain.Chain.Devices == nil &&
+				(o.verdict == firewall.Drop || !o.Packet.Equal(before)) {
+				o.verdict, o.end = firewall.Drop, step.End{Why: step.NotModelled, Name: chain.ID.String() + `, whose devices "nft -j" has left out: list it without -j`}
+			}
 			if o.verdict == firewall.Drop {
 				f.drop(o.Thread, o.end)
 				continue
@@ -262,7 +275,7 @@ func (f *netfilter) runBase(chain *model.Section, parcels []parcel) []parcel {
 				o.bound[side(o.verdict == firewall.DNAT)] = true
 			}
 			if chain.Chain.Reroutes || chain.Chain.NAT {
-				f.noteReroute(&o.parcel, before)
+				f.noteReroute(&o.parcel, before, chain.Chain.NAT)
 			}
 			accepted.add(f.Run, outcome{parcel: o.parcel})
 		}

@@ -91,6 +91,7 @@ func (r *Router) applyRule(t *step.Thread, l lookup, rule *routing.Rule, later [
 	case rule.L3mdev:
 		return r.routeBy(t, l, rule, l.vrf.Table)
 	case r.neverDumped(rule):
+		r.Reads.AllRoutes = true
 		r.end(t, l, step.End{Why: step.NotModelled, Name: fmt.Sprintf(`ip rule %d, as its table %s was not dumped: give "ip route show table all"`,
 			rule.Priority, cmp.Or(rule.TableName, fmt.Sprint(rule.Table)))})
 	case rule.Table == routing.TableLocal && !l.ipv6 && r.hasDefaultRules(0):

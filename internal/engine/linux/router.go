@@ -5,6 +5,7 @@ package linux
 
 import (
 	"fmt"
+	"net/netip"
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/engine/facts"
@@ -20,8 +21,10 @@ import (
 // A Router runs packets through a Linux node.
 type Router struct {
 	*step.Run
-	// Outer says that the packets are those that a tunnel sends.
-	Outer   bool
+	// Outer says that the packets are those that a tunnel sends. LookedUp then gathers the destinations that it looks up.
+	Outer    bool
+	LookedUp []netip.Addr
+
 	filter  netfilter
 	devices devices
 }
@@ -116,7 +119,11 @@ func (r *Router) eachFamily(t *step.Thread, way transit, do func(*step.Thread, t
 // input takes the packets that a device has passed up.
 func (r *Router) input(t *step.Thread, way transit) {
 	r.eachFamily(t, way, func(t *step.Thread, way transit) {
-		r.filter.hook(t, way, firewall.Prerouting, r.routeInput)
+		if way.prerouted {
+			r.routeInput(t, way)
+		} else {
+			r.filter.hook(t, way, firewall.Prerouting, r.routeInput)
+		}
 	})
 }
 

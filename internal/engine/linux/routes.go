@@ -9,6 +9,7 @@ import (
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/state/model"
@@ -29,6 +30,9 @@ const legacyTOS = 0x1c
 func (r *Router) routeBy(t *step.Thread, l lookup, rule *routing.Rule, id uint32) *step.Thread {
 	if r.Steady {
 		r.Reads.Routes = append(r.Reads.Routes, r.KeepShape(t.Packet))
+	}
+	if dst, _ := t.Packet.Constant(firewall.Address(firewall.Dst, l.ipv6).Span()); r.Outer {
+		r.LookedUp = append(r.LookedUp, addressOf(dst, l.ipv6))
 	}
 	table := r.At.Node.Router.Tables[id]
 	if table == nil {

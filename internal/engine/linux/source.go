@@ -45,7 +45,7 @@ func (r *Router) checkSource(t *step.Thread, l lookup) *step.Thread {
 	r.ReadInPort = true
 	good, lenient := r.sourceless(t, false), mode == 2 && r.addressOn(l.in, netip.Addr{}, false).IsValid()
 	r.reversePath(t, l, firewall.Src, settings.Greatest(false, l.in, "src_valid_mark") != 0, func(set bdd.Set, effect routed) {
-		if effect.kind == routing.Unicast && (lenient || leavesBy(effect, l.in)) || effect.kind == routing.Local {
+		if (effect.kind == routing.Unicast || effect.kind == routing.Local) && (lenient || leavesBy(effect, l.in)) {
 			good = r.Sets.Or(good, set)
 		}
 	})

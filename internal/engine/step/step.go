@@ -4,6 +4,7 @@ package step
 
 import (
 	"fmt"
+	"net/netip"
 
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/pool"
@@ -115,6 +116,12 @@ type Reads struct {
 	Groups   bool
 	// Routes has the shapes that were looked up in routing tables.
 	Routes []*symbolic.Shape
+	// AllRoutes says that any route of its node may matter.
+	AllRoutes bool
+	// Underlay has the addresses that were looked up, at any node, for packets that the step sent
+	// itself, such as a tunnel's. UnderlaySwitches says that such a packet crossed a switch.
+	Underlay         []netip.Addr
+	UnderlaySwitches bool
 	// OtherNodes says that the ports, addresses or settings of any node may matter.
 	OtherNodes bool
 }
