@@ -165,11 +165,14 @@ func BenchmarkCloudOVN(b *testing.B) {
 	})
 }
 
-func BenchmarkCheckGameDayOVN(b *testing.B) {
+// importGameDay returns the recorded cloud and its databases as one trace.
+func importGameDay(b testing.TB) string {
 	trace, args := filepath.Join(b.TempDir(), "all.med"), []string{"import"}
 	for _, name := range []string{"hv1.med", "hv2.med", "hv3.med", "db/ovnnb_db.db", "db/ovnsb_db.db"} {
 		args = append(args, testenv.Corpus(b, "incidents/ovn-cloud", name))
 	}
 	wantMed(b, 0, append(args, "-o", trace)...)
-	benchmarkCheck(b, 1, trace)
+	return trace
 }
+
+func BenchmarkCheckGameDayOVN(b *testing.B) { benchmarkCheck(b, 1, importGameDay(b)) }

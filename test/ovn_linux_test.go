@@ -11,10 +11,9 @@ import (
 	"github.com/med/med/internal/testkit/netnstest"
 	"github.com/med/med/internal/testkit/ovntest"
 	"github.com/med/med/internal/testkit/testenv"
-	"github.com/med/med/traces/samples"
 )
 
-func wantPrinted(t *testing.T, printed string, phrases ...string) {
+func wantPrinted(t testing.TB, printed string, phrases ...string) {
 	t.Helper()
 	for _, phrase := range phrases {
 		if !strings.Contains(printed, phrase) {
@@ -24,11 +23,6 @@ func wantPrinted(t *testing.T, printed string, phrases ...string) {
 }
 
 func TestCommandsSpeakInOVNsNames(t *testing.T) {
-	folder := t.TempDir()
-	if err := os.CopyFS(folder, samples.Files); err != nil {
-		t.Fatal(err)
-	}
-	cloud := filepath.Join(folder, "cloud.med")
 	const (
 		acl    = "ACL on port group pg_db: to-lport 2000 (outport == @pg_db && tcp.dst >= 5000 && tcp.dst <= 6000) drop"
 		packet = "in_port=tap-web1,tcp,dl_src=fa:16:3e:01:01:0b,dl_dst=fa:16:3e:01:01:01,nw_src=10.1.1.11,nw_dst=10.1.2.11,tp_dst=5432"

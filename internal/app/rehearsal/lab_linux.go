@@ -42,7 +42,8 @@ func (s *labSite) start(ctx context.Context, r *run) (err error) {
 		return err
 	}
 	state := start.Recording().StateOf(s.world.Network, start.Moment())
-	if s.lab, err = emulate.Build(ctx, state, emulate.Options{NoHosts: !slices.ContainsFunc(r.script.Events, isPacket)}); err != nil {
+	options := emulate.Options{NoHosts: !slices.ContainsFunc(r.script.Events, isPacket)}
+	if s.lab, err = emulate.BuildRouted(ctx, state, options, slices.Collect(maps.Keys(r.FRR))); err != nil {
 		return err
 	}
 	r.haltOn(s.lab.Done())

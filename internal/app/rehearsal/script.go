@@ -50,6 +50,8 @@ type Event struct {
 	actions []any
 	// awaited says that the next event waits until the control plane has settled after this one.
 	awaited bool
+	// mends says that it puts the network back as it was at the start.
+	mends bool
 }
 
 // The actions that an Event consists of, besides a network.Fault and an ovsdb.Transaction.
@@ -186,7 +188,7 @@ func Failing(ctx context.Context, source *playback.Recording, at playback.Moment
 	failures, err := failure.List(s.start.Network(), kind)
 	for _, f := range failures {
 		for _, up := range []bool{false, true} {
-			e := Event{Node: f.Nodes[0], Text: f.Name + map[bool]string{false: " fails", true: " comes back"}[up], Time: s.End, awaited: true}
+			e := Event{Node: f.Nodes[0], Text: f.Name + map[bool]string{false: " fails", true: " comes back"}[up], Time: s.End, awaited: true, mends: up}
 			for _, end := range f.Ends {
 				e.actions = append(e.actions, setPort(end, up))
 			}

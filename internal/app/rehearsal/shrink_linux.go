@@ -40,6 +40,7 @@ type shrinker struct {
 	script   *Script
 	labs     int
 	progress func(events, trials int)
+	play     func(*Stage, context.Context, *Script) (*Result, error)
 	target   verdict.Finding
 
 	mu   sync.Mutex
@@ -50,7 +51,11 @@ type shrinker struct {
 // in so many labs at once. Progress is told of each smaller list. If ctx ends once the finding has
 // shown, the result is the best so far.
 func (s *Stage) Shrink(ctx context.Context, script *Script, labs int, progress func(events, trials int)) (Shrunk, error) {
-	k := &shrinker{stage: *s, script: script, labs: labs, progress: progress}
+	k := &shrinker{stage: *s, script: script, labs: labs, progress: progress, play: (*Stage).Play}
+	return k.run(ctx)
+}
+
+func (k *shrinker) run(ctx context.Context) (Shrunk, error) {
 	k.stage.SkipIdle, k.stage.Progress = true, nil
 	err := k.find(ctx)
 	if err == nil && k.best.Trigger != nil {
@@ -70,7 +75,7 @@ func (k *shrinker) find(ctx context.Context) error {
 		work.SetLimit(k.labs)
 		for range tries {
 			work.Go(func() error {
-				result, err := k.stage.Play(trying, k.script)
+				result, err := k.play(&k.stage, trying, k.script)
 				if err == nil {
 					k.consider(result)
 				}
@@ -132,7 +137,7 @@ func (k *shrinker) shrink(ctx context.Context) error {
 
 // again starts over, in real time.
 func (k *shrinker) again(ctx context.Context) error {
-	result, err := k.stage.Play(ctx, k.script)
+	result, err := k.play(&k.stage, ctx, k.script)
 	if err != nil {
 		return err
 	}
@@ -157,7 +162,7 @@ func (k *shrinker) try(ctx context.Context, stage Stage, events []Event) (*Resul
 	if !k.stage.SkipIdle { // the finding may need the pauses
 		script = k.script.with(events, math.MaxInt64)
 	}
-	result, err := stage.Play(ctx, script)
+	result, err := k.play(&stage, ctx, script)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

@@ -279,7 +279,7 @@ func (r *run) playEvents(ctx context.Context) (played []time.Time, err error) {
 			r.Progress(int64(i+1), int64(len(events)))
 		}
 		if e.awaited && i+1 < len(events) {
-			if err := r.rest(ctx, played[i]); err != nil {
+			if err := r.rest(ctx, played[i], e.mends); err != nil {
 				return nil, err
 			}
 			late = r.tape.now().Sub(e.Time)
@@ -288,7 +288,7 @@ func (r *run) playEvents(ctx context.Context) (played []time.Time, err error) {
 	if err := r.pause(ctx, r.script.End.Add(late)); err != nil || len(played) == 0 {
 		return played, err
 	}
-	return played, r.rest(ctx, played[len(played)-1])
+	return played, r.rest(ctx, played[len(played)-1], events[len(events)-1].mends)
 }
 
 // pause returns when the recording's clock has reached a time.
@@ -307,9 +307,16 @@ func (r *run) pause(ctx context.Context, until time.Time) error {
 }
 
 // rest waits until the control plane has settled after an event, and whatever is wrong then has lasted
-// long enough to be reported.
-func (r *run) rest(ctx context.Context, event time.Time) error {
-	if err := r.within(ctx, "settled", r.settle); err != nil {
+// long enough to be reported. After a repair it waits as it did at the start, for all to come back.
+func (r *run) rest(ctx context.Context, event time.Time, mended bool) error {
+	settle := r.settle
+	if mended {
+		settle = func(ctx context.Context) error {
+			_, _, err := r.converge(ctx)
+			return err
+		}
+	}
+	if err := r.within(ctx, "settled", settle); err != nil {
 		return err
 	}
 	return r.pause(ctx, event.Add(max(r.LongerThan, together)+together/4))

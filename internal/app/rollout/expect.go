@@ -50,12 +50,12 @@ func (s *script) check(lines []string, function string, args ...string) {
 func (s *script) expectLinks(n *model.Node, r *races.Rollout) {
 	isSet := func(at model.End) bool {
 		before, after := r.Before.Nodes[at.Node.Index].Ports[at.Port], r.After.Nodes[at.Node.Index].Ports[at.Port]
-		return before == nil || after == nil || before.Dead != after.Dead
+		return before != nil && after != nil && before.Dead != after.Dead
 	}
 	var names, states []string
 	for _, number := range slices.Sorted(maps.Keys(n.Wires)) {
 		port := n.Ports[number]
-		if number == flow.PortLocal || isSet(model.End{Node: n, Port: number}) || slices.ContainsFunc(n.Wires[number].Peers, isSet) || port.Interface.Works {
+		if port == nil || number == flow.PortLocal || isSet(model.End{Node: n, Port: number}) || slices.ContainsFunc(n.Wires[number].Peers, isSet) || port.Interface.Works {
 			continue
 		}
 		names = append(names, n.PortID(number))

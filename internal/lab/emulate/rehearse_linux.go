@@ -5,8 +5,17 @@ import (
 	"net"
 
 	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/network"
 )
+
+// BuildRouted is Build for a caller that will start routing daemons on some routers.
+func BuildRouted(ctx context.Context, state *playback.State, options Options, routers []string) (*Lab, error) {
+	return start(ctx, state.Recording(), options, func(l *Lab) error {
+		l.planner.Routed = routers
+		return l.Set(ctx, state)
+	})
+}
 
 // Become is Set for a network that the caller goes on changing, and for faults of the caller's choice.
 func (l *Lab) Become(ctx context.Context, w *model.Network, faults []network.Fault) error {

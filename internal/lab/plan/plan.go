@@ -114,6 +114,9 @@ type Planner struct {
 	Abilities
 	// NoHosts leaves the hosts out, so that nothing answers a packet.
 	NoHosts bool
+	// Routed names the routers that run a routing daemon. Their addresses bring their subnets' routes,
+	// since FRR from 9.1 on takes an address without one for no connected subnet.
+	Routed []string
 	// Extra are ports to build although nothing names them, on nodes whose ports were never listed.
 	Extra []network.Endpoint
 

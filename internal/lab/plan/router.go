@@ -29,6 +29,8 @@ type Router struct {
 	stacked   []*routing.Link // those of them that are no veths
 	addresses []routing.Address
 	routes    []*model.Route
+	// addressFlags follow each address in its command.
+	addressFlags string
 }
 
 // A Setting is one object of a router, with the commands of ip that make and remove it.
@@ -44,6 +46,9 @@ type Setting struct {
 
 func (pl *Planner) addRouter(p *Plan, n *model.Node) {
 	r := &Router{Node: n, Space: pl.spaceName("router "+n.Name, n.Name), links: map[string]Link{}, routes: n.Router.Routes()}
+	if !slices.Contains(pl.Routed, n.Name) {
+		r.addressFlags = " noprefixroute"
+	}
 	p.Routers, p.Spaces[n.Name] = append(p.Routers, r), r.Space
 	names := slices.Concat(n.Router.PortNames, slices.Collect(maps.Keys(n.Router.Links)))
 	slices.Sort(names)
@@ -143,7 +148,7 @@ func (r *Router) addAddresses() {
 	for _, a := range r.addresses {
 		r.IPv6 = r.IPv6 || a.Prefix.Addr().Is6()
 		s := setting(routing.Update{Op: routing.Replace, Address: &a})
-		r.addBase(s.Key, s.Add+" noprefixroute", s.Remove)
+		r.addBase(s.Key, s.Add+r.addressFlags, s.Remove)
 	}
 }
 

@@ -87,7 +87,11 @@ func (p *Player) database(_ *model.Node, _ *store.Event) error {
 func (p *Player) notePlug(c model.Change) {
 	switch object := cmp.Or(c.New, c.Old).(type) {
 	case *model.Rule:
-		if port, ok := pluggedPort(object); ok && c.New != nil && p.Nodes[c.Node.Index].Plugs[port] != object.Cookie {
+		port, plugs := pluggedPort(object)
+		if c.New != nil && !p.unread[c.Node] && !p.Network.OVN.HasSouthbound() && (plugs || len(p.Nodes[c.Node.Index].Plugs) > 0 && tellsOfGuests(object)) {
+			put(&p.unread, c.Node, true)
+		}
+		if plugs && c.New != nil && p.Nodes[c.Node.Index].Plugs[port] != object.Cookie {
 			put(&p.Nodes[c.Node.Index].Plugs, port, object.Cookie)
 			p.replug = true
 		} else if !p.replug && p.survey.Nodes[c.Node.Index].HasVMs && !p.Network.OVN.Exists() {
@@ -99,6 +103,7 @@ func (p *Player) notePlug(c model.Change) {
 		p.replug = p.replug || plugs[object.Number] != 0 || object.Interface.IfaceID != "" || old != nil && old.Interface.IfaceID != ""
 		if c.New == nil {
 			delete(plugs, object.Number)
+			delete(p.Nodes[c.Node.Index].Guests, object.Number)
 		}
 	}
 }
@@ -144,7 +149,7 @@ func (p *Player) withVMs(hosts []model.Host) []model.Host {
 // withLastVMs puts the VMs and pods of the last state in place of other hosts at their ports. Only
 // the flows may tell where they are, so it plays the recording.
 func (r *Recording) withLastVMs(hosts []network.Host) []network.Host {
-	if !r.OVN().Latest().HasSouthbound() && !slices.ContainsFunc(r.survey.Nodes, func(f *nodeFacts) bool { return f.HasVMs }) {
+	if !r.OVN().Latest().HasSouthbound() && !slices.ContainsFunc(r.survey.Nodes, func(f *nodeFacts) bool { return f.HasVMs || strings.HasSuffix(f.Name, "br-int") }) {
 		return hosts
 	}
 	p, err := r.Seek(context.Background(), Moment{})
@@ -199,10 +204,16 @@ func (p *Player) vms() (hosts []model.Host) {
 				secured[at.Node] = securedAddresses(at.Node)
 			}
 			port.Addresses = secured[at.Node][port.MAC]
+			if g := p.Nodes[at.Node.Index].Guests[at.Port]; g.MAC == port.MAC && g.Addresses != nil {
+				port.Addresses = g.Addresses
+			}
 			hosts = append(hosts, hostsOf(port, at)...)
 		}
 	}
-	return hosts
+	if view.HasSouthbound() {
+		return hosts
+	}
+	return append(hosts, p.guestsBesides(hosts)...)
 }
 
 // securedAddresses returns, by MAC address, the IP addresses that port security lets it send from.

@@ -22,6 +22,8 @@ type Player struct {
 	wiring    *wiring
 	nextTurn  uint64 // the event at which links or hosts next change
 	replug    bool   // the VMs at the ports may have changed
+	// unread holds the switches whose flows may tell of other guests since the last step.
+	unread    map[*model.Node]bool
 	timers    timers
 	at        Moment
 	step      Step
@@ -45,6 +47,7 @@ type nodeMemory struct {
 	Orphaned    model.Origin      // the end of the last connection, while there is none
 	LastDelete  time.Time         // when the switch was last told to delete something
 	Plugs       map[uint32]uint64 // the cookie of the OVN port binding that each edge port last had
+	Guests      map[uint32]guest  // the VM at each edge port, where only flows tell of it
 	Delayed     string            // why its events are held up, while they are
 	Echoes      echoes
 
@@ -154,7 +157,7 @@ func (p *Player) play(next decodedEvent, yield func() bool) (going bool, err err
 		return false, err
 	}
 	p.checkEncapsulation(n, changes)
-	if e.ID >= p.nextTurn || p.replug && p.wiring != nil {
+	if p.noteGuests(); e.ID >= p.nextTurn || p.replug && p.wiring != nil {
 		p.rewire()
 	}
 	p.gathering = kind.snapshot || reportsChange(e)

@@ -93,14 +93,7 @@ type checker struct {
 	routed bool // by a daemon
 }
 
-func hasDaemon(w *model.Network) bool {
-	for _, n := range w.Nodes {
-		if n.Router != nil && slices.ContainsFunc(slices.Collect(n.Router.All()), (*model.Route).OfDaemon) {
-			return true
-		}
-	}
-	return false
-}
+func hasDaemon(w *model.Network) bool { return slices.ContainsFunc(w.Nodes, runsDaemon) }
 
 // undecided returns a finding for the connections that cannot be followed even before any failure.
 func (c *checker) undecided(table reach.Table) []verdict.Finding {

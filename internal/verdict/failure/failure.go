@@ -146,10 +146,32 @@ func bondOf(at model.End) string {
 // apply makes the failure, and returns the changes to undo.
 func (f Failure) apply() (changes []model.Change) {
 	for _, at := range f.Ends {
-		down, _ := at.Node.SetPortUp(at.Port, false, model.Origin{}) // List has seen the port
-		changes = append(append(changes, down...), promoteBackup(at)...)
+		changes = slices.Concat(changes, cut(at), promoteBackup(at))
 	}
 	return changes
+}
+
+// cut takes a port's carrier away, if it is known what a router then does with its routes. Any other
+// port is set down, which withdraws them, as a routing daemon would.
+func cut(at model.End) []model.Change {
+	if r := at.Node.Router; r != nil && r.Sysctls() != nil && r.Links[at.Node.PortID(at.Port)] != nil && !runsDaemon(at.Node) {
+		link := *r.Links[at.Node.PortID(at.Port)]
+		link.NoCarrier = true
+		return at.Node.AcceptRouting(routing.Update{Op: routing.Replace, Link: &link}, model.Origin{})
+	}
+	changes, _ := at.Node.SetPortUp(at.Port, false, model.Origin{}) // List has seen the port
+	return changes
+}
+
+func runsDaemon(n *model.Node) bool {
+	if n.Router != nil {
+		for route := range n.Router.All() {
+			if route.OfDaemon() {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // promoteBackup lets another member of a Linux bond take over, if the one that has failed was the last at work.

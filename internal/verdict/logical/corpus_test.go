@@ -2,6 +2,7 @@ package logical_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -165,5 +166,27 @@ func TestDatabasesOfAnotherCloudLendNoNames(t *testing.T) {
 	}
 	if hosts := recording.Topology().Hosts; len(hosts) > 0 {
 		t.Errorf("hosts: %v", hosts)
+	}
+}
+
+func TestTheFlowsAloneGiveTheSameHosts(t *testing.T) {
+	named, steps := gameDay(t, importer.Options{})
+	traces, _ := filepath.Glob(testenv.Corpus(t, "incidents", "ovn-cloud") + "/hv?.med")
+	bare := open(t, importer.Options{}, traces...)
+	for name, step := range steps {
+		var hosts [2][]string
+		for i, recording := range []*playback.Recording{named, bare} {
+			state, err := recording.At(t.Context(), playback.Moment{Time: step.ProbedAt})
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, h := range state.Network().Hosts {
+				hosts[i] = append(hosts[i], fmt.Sprint(h.At, h.IP, h.MAC))
+			}
+			slices.Sort(hosts[i])
+		}
+		if len(hosts[0]) < 7 || !slices.Equal(hosts[0], hosts[1]) {
+			t.Errorf("%s: with the databases %q, and without %q", name, hosts[0], hosts[1])
+		}
 	}
 }
