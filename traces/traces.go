@@ -24,6 +24,8 @@ const (
 	Wiring       = store.Wiring       // links and hosts, as a [network.Topology]
 	Sample       = store.Sample       // a data packet that a node handled
 	Fault        = store.Fault        // a fault began, changed or ended
+	Sampling     = store.Sampling     // which ports of a node are sampled
+	Counters     = store.Counters     // those of a node's interfaces
 	Notice       = store.Notice       // news of the recording itself
 )
 

@@ -70,6 +70,7 @@ func (p *printer) findingFields(f verdict.Finding) {
 	if f.Race != nil {
 		p.race(f)
 	}
+	p.evidence(f)
 	p.field("id", "%s", f.ID)
 	if w := f.Witness; w.Node != "" {
 		words := append(append([]string{"med", "trace"}, p.source...), w.Node, string(w.Packet), "--at", w.At)

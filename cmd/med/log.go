@@ -23,6 +23,7 @@ func newLogCommand() *cobra.Command {
 		sources sourceFlags
 		times   timeFlags
 		filter  eventlog.Filter
+		pcap    string
 	)
 	cmd := &cobra.Command{
 		Use:     "log SOURCE",
@@ -37,7 +38,8 @@ updates whose match may hold such a packet. "med info" lists the kinds that a so
 ` + sourceHelp + "\n" + timeHelp,
 		Example: `  med log capture.pcap --node s1 --kind flow_mod,error
   med log outage.med --since 15:20:17 --until end-5s
-  med log outage.med --packet ip,nw_dst=192.0.2.9 --json`,
+  med log outage.med --packet ip,nw_dst=192.0.2.9 --json
+  med log fabric.med --kind sample --pcap samples.pcapng`,
 		Args: wantArgs(1, 1),
 	}
 	sources.register(cmd)
@@ -45,7 +47,9 @@ updates whose match may hold such a packet. "med info" lists the kinds that a so
 	cmd.Flags().StringSliceVar(&filter.Nodes, "node", nil, "only the events of this `NODE` (repeatable)")
 	cmd.Flags().StringSliceVar(&filter.Kinds, "kind", nil, "only events of this `KIND`, such as flow_mod or port_status (repeatable)")
 	cmd.Flags().StringVar((*string)(&filter.Packet), "packet", "", "only the events that concern this `PACKET`")
+	cmd.Flags().StringVar(&pcap, "pcap", "", "write the samples among them to this `FILE` for Wireshark, or with - to standard output")
 	asJSON := jsonFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("pcap", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		source, err := sources.open(cmd, args[0])
 		if err != nil {
@@ -58,6 +62,9 @@ updates whose match may hold such a packet. "med info" lists the kinds that a so
 		entries, err := eventlog.Entries(cmd.Context(), source.Recording, filter)
 		if err != nil {
 			return err
+		}
+		if pcap != "" {
+			return writePcap(cmd, pcap, args[0], entries)
 		}
 		return buffered(cmd, func(out io.Writer) error {
 			if *asJSON {

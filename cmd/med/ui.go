@@ -121,10 +121,8 @@ func writeHTMLReport(cmd *cobra.Command, path string, source *load.Source, witne
 	if path == "" {
 		return nil
 	}
-	if target, err := os.Stat(path); err == nil {
-		if read, err := os.Stat(source.Path); err == nil && os.SameFile(target, read) {
-			return fmt.Errorf("--html: %s is the source; name another file", path)
-		}
+	if sameFile(path, source.Path) {
+		return fmt.Errorf("--html: %s is the source; name another file", path)
 	}
 	var scope []string
 	for _, name := range []string{"at", "since", "until", "only", "policy", "apply", "topology"} {

@@ -24,7 +24,10 @@ const (
 	Fault        Kind = 11 // a fault began, changed or ended
 
 	Database Kind = 16 // a transaction of one of OVN's databases
-	Notice       Kind = 20 // news of the recording itself
+
+	Notice   Kind = 20 // news of the recording itself
+	Sampling Kind = 21 // which ports of a node are sampled
+	Counters Kind = 22 // those of a node's interfaces
 )
 
 // An Event is one thing that happened in the network.

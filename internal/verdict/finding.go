@@ -36,7 +36,7 @@ var Kinds = []Kind{KindLoop, KindBlackhole, KindBlocked, KindLoss, KindMismatch,
 
 // A Report is the result of a check.
 type Report struct {
-	// Findings are in the order that they began.
+	// Findings are in the order that they began, but those that more sampled traffic met come first.
 	Findings []Finding `json:"findings"`
 	// Notes say what was assumed, what could not be checked, and what changed on purpose.
 	Notes []string `json:"notes"`
@@ -72,6 +72,10 @@ type Finding struct {
 	Share float64 `json:"share,omitempty"`
 	// If names the link or node whose failure would bring the finding about. It is empty for what has happened.
 	If string `json:"if_fails,omitempty"`
+	// Loss is, for a loss that was measured, the evidence.
+	Loss *Loss `json:"loss,omitempty"`
+	// Sampled is the traffic that really met it. It is nil if the source has no samples.
+	Sampled *Sampled `json:"sampled,omitempty"`
 	// Folded counts the further causes, each within a second of the last, that this finding stands for.
 	Folded int `json:"folded,omitempty"`
 	// Race is nil unless the finding is one of [Races] or [Change.Races].

@@ -50,6 +50,8 @@ type Entry struct {
 	OwnTime time.Time `json:"own_time,omitzero"`
 	// Late is how far it was moved to follow the events before it.
 	Late network.Duration `json:"late,omitempty"`
+	// Sample is set for an event of that kind.
+	Sample *Sample `json:"sample,omitempty"`
 }
 
 // Entries returns the events that pass a filter. An error within the sequence ends it.
@@ -183,6 +185,9 @@ func EntryOf(r *playback.Recording, e *store.Event) Entry {
 	entry := Entry{
 		Event: e.ID, Time: e.Time.UTC(), Node: e.Node, Kind: playback.KindOf(e), Text: r.Describe(e),
 		Refused: r.Refused(e.ID), Source: e.Source, Machine: e.Machine, Late: network.Duration(e.Late),
+	}
+	if e.Kind == store.Sample {
+		entry.Sample = sampleOf(e)
 	}
 	if e.Offset != 0 || e.Late != 0 {
 		entry.OwnTime = e.OwnTime().UTC()

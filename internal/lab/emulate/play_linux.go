@@ -108,7 +108,7 @@ func (l *Lab) step(ctx context.Context, from, to playback.Moment, samples bool) 
 
 // resend passes over a sample from inside the network, whose packet came in elsewhere.
 func (l *Lab) resend(event *store.Event) {
-	if sample, err := playback.Payload[payload.Sample](event); err == nil {
+	if sample, err := playback.Payload[payload.Sample](event); err == nil && !sample.Leaving {
 		l.arrive(network.Endpoint{Node: event.Node, Port: sample.InPort}, sample.Frame, sample.Length)
 	}
 }

@@ -65,4 +65,6 @@ type Port struct {
 	Namespace string
 	// PeerIndex is the ifindex of a veth's other end, in that end's namespace, or zero.
 	PeerIndex int
+	// Internal says that it is a switch's own port: what the machine sends there comes into the switch.
+	Internal bool
 }

@@ -129,7 +129,7 @@ func (c *configuration) addInterface(b *bridgeConfig, bridge, port, row ovs.Row)
 		if found && (internal || slices.Contains([]string{"", "system", "tap", "afxdp"}, i.Type)) {
 			b.ports = append(b.ports, live.Port{
 				Node: bridge.Text("name"), ID: flow.PortID(flow.WidenPort(uint16(number[0]))),
-				Interface: i.Name, Index: link.index, Namespace: c.kernel.namespace, PeerIndex: link.peer,
+				Interface: i.Name, Index: link.index, Namespace: c.kernel.namespace, PeerIndex: link.peer, Internal: internal,
 			})
 		}
 	}

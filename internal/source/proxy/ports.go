@@ -51,7 +51,10 @@ func (c *channel) locatePorts() {
 	for _, i := range interfaces {
 		for _, port := range ports {
 			if port.Name == i.Name && bytes.Equal(port.MAC[:], i.HardwareAddr) {
-				located = append(located, live.Port{Node: node, ID: flow.PortID(port.Number), Interface: i.Name, Index: i.Index})
+				located = append(located, live.Port{
+					Node: node, ID: flow.PortID(port.Number), Interface: i.Name, Index: i.Index,
+					Internal: port.Number == flow.PortLocal,
+				})
 			}
 		}
 	}

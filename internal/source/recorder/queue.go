@@ -86,7 +86,7 @@ func (q *queue) beginLoss(reason string) {
 }
 
 func (q *queue) drop(e store.Event) {
-	missed := payload.Gap{Reason: q.loss.reason, Bytes: int64(len(e.Data)), Harmless: e.Kind == store.Sample}
+	missed := payload.Gap{Reason: q.loss.reason, Bytes: int64(len(e.Data)), Harmless: playback.IsTraffic(e.Kind)}
 	switch {
 	case e.Kind == store.Gap: // it merges with the node's other losses, so that they do not pile up
 		missed = payload.Gap{}

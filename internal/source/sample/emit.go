@@ -1,7 +1,6 @@
 package sample
 
 import (
-	"sync"
 	"time"
 
 	"github.com/med/med/internal/packet/frame"
@@ -13,37 +12,37 @@ import (
 // maxPerSecond bounds one source's samples, so that they never crowd updates out of the recording.
 const maxPerSecond = 20_000
 
-// An emitter cuts samples to size and passes them on. Any goroutine may use it.
+// An emitter cuts samples to size, and passes on as many as it may.
 type emitter struct {
 	sink live.Sink
 	// keep is how many bytes of a frame to keep. Zero keeps its headers.
 	keep int
 
-	mu     sync.Mutex
-	second time.Time
-	count  int
+	// next is when the count begins again.
+	next  time.Time
+	count int
 }
 
-func (e *emitter) emit(node string, sample payload.Sample) {
-	switch count := e.tally(); {
-	case count <= maxPerSecond:
+// emit reports whether the sample was within the limit.
+func (e *emitter) emit(node string, at time.Time, sample payload.Sample) bool {
+	if !at.Before(e.next) {
+		e.next, e.count = at.Add(time.Second), 0
+	}
+	switch e.count++; {
+	case e.count <= maxPerSecond:
 		sample.Frame = sample.Frame[:e.length(sample.Frame)]
-		e.sink.Emit(live.Event(node, store.Sample, sample))
-	case count == maxPerSecond+1:
+		e.send(node, at, store.Sample, sample)
+	case e.count == maxPerSecond+1:
 		e.sink.Warn("more than %d samples a second; the rest are dropped, so sample fewer packets", maxPerSecond)
-		e.sink.Emit(live.Event("", store.Gap, payload.Gap{Reason: "too many samples in one second", Harmless: true}))
+		e.send("", at, store.Gap, payload.Gap{Reason: "too many samples in one second", Harmless: true})
 	}
+	return e.count <= maxPerSecond
 }
 
-// tally counts a sample, and returns how many this second has had.
-func (e *emitter) tally() int {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if now := time.Now(); now.Sub(e.second) >= time.Second {
-		e.second, e.count = now, 0
-	}
-	e.count++
-	return e.count
+func (e *emitter) send(node string, at time.Time, kind store.Kind, value any) {
+	event := live.Event(node, kind, value)
+	event.Time = at
+	e.sink.Emit(event)
 }
 
 func (e *emitter) length(data []byte) int {

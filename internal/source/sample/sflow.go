@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/netsampler/goflow2/decoders/sflow"
 
@@ -61,7 +62,8 @@ func (c *Collector) Run(ctx context.Context, sink live.Sink) error {
 			sink.Warn("%s: ignoring datagrams from %s that are not sFlow version 5", c.Name(), from.Addr().Unmap())
 		}
 		for _, s := range samples {
-			out.emit(names.translate(from.Addr().Unmap(), s))
+			node, sample := names.translate(from.Addr().Unmap(), s)
+			out.emit(node, time.Now(), sample)
 		}
 	}
 }

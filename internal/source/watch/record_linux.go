@@ -11,6 +11,7 @@ import (
 	"github.com/med/med/internal/source/ovswatch"
 	"github.com/med/med/internal/source/proxy"
 	"github.com/med/med/internal/source/recorder"
+	"github.com/med/med/internal/source/sample"
 	"github.com/med/med/internal/source/switches"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store"
@@ -81,6 +82,9 @@ func (r *Recording) recordInto(ctx context.Context, trace *store.Writer, sources
 			ListenTLS: p.ListenTLS, ControllerTLS: p.ControllerTLS, Discover: p.Discover,
 			Locate: r.Sample > 0 || r.SFlow != "", Roster: roster,
 		})
+	}
+	if r.Routes || len(r.Namespaces) > 0 || r.OpenVSwitch != "" || r.Sample > 0 || r.SFlow != "" {
+		sources = append(sources, sample.Counters{})
 	}
 	options := recorder.Options{
 		DumpEvery: r.DumpEvery, Limits: recorder.Limits{Keep: r.Keep, MaxSize: r.MaxSize},

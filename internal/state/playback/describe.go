@@ -6,9 +6,7 @@ import (
 	"strings"
 
 	"github.com/med/med/internal/codec/iproute"
-	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/codec/openflow/describe"
-	"github.com/med/med/internal/packet/frame"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
@@ -62,16 +60,6 @@ func describeRouterUpdate(e *store.Event) string {
 func describeWiring(e *store.Event) string {
 	return describePayload(e, func(t network.Topology) []string {
 		return []string{counted("links", t.Links), counted("hosts", t.Hosts)}
-	})
-}
-
-func describeSample(e *store.Event) string {
-	return describePayload(e, func(s payload.Sample) []string {
-		packet := "in_port=" + s.InPort
-		if h, err := frame.Parse(s.Frame); err == nil {
-			packet = ofctl.FormatPacket(&h, s.InPort)
-		}
-		return []string{packet, when(len(s.OutPorts) > 0, "out "+strings.Join(s.OutPorts, ",")), fmt.Sprint(s.Length, " bytes"), fmt.Sprint("1 in ", s.Rate)}
 	})
 }
 

@@ -29,6 +29,12 @@ func Payload[T any](e *store.Event) (value T, err error) {
 	if parsed, ok := store.ValueOf(e).(*T); ok {
 		return *parsed, nil
 	}
+	if sample, ok := any(&value).(*payload.Sample); ok {
+		if scanned, ok := payload.ScanSample(e.Data); ok {
+			*sample = scanned
+			return value, nil
+		}
+	}
 	encoded, err := store.Encoded(*e)
 	if err == nil && len(encoded.Data) > 0 {
 		err = json.Unmarshal(encoded.Data, &value)

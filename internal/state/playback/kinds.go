@@ -90,6 +90,10 @@ func kindOf(kind store.Kind) eventKind {
 		return eventKind{name: "wiring", owner: ofNetwork, snapshot: true, survey: (*survey).declared, describe: describeWiring}
 	case store.Sample:
 		return eventKind{name: "sample", owner: ofNode, survey: (*survey).sample, play: (*Player).sample, describe: describeSample}
+	case store.Sampling:
+		return eventKind{name: "sampling", owner: ofNode, describe: describeSampling}
+	case store.Counters:
+		return eventKind{name: "counters", owner: ofNode, describe: describeCounters}
 	case store.Fault:
 		return eventKind{name: "fault", play: (*Player).fault, describe: describeFault}
 	case store.Notice:

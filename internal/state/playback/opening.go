@@ -91,7 +91,7 @@ func (o *opening) copyEvents(after uint64, until time.Time) (whole bool, err err
 		if count++; count > maxExcerpt {
 			return false, nil
 		}
-		if e.Kind != store.Sample && e.ID != o.Cut {
+		if !IsTraffic(e.Kind) && e.ID != o.Cut {
 			o.events = append(o.events, e)
 		}
 	}

@@ -105,15 +105,6 @@ func (p *Player) routerUpdate(n *model.Node, e *store.Event) error {
 	return nil
 }
 
-func (p *Player) sample(n *model.Node, e *store.Event) error {
-	sample, err := Payload[payload.Sample](e)
-	p.step.Cause = Reported
-	if number, ok := n.NamedPort(sample.InPort); ok && n.Switch != nil {
-		p.cameIn(n, number)
-	}
-	return err
-}
-
 type runningFault struct {
 	Fault network.Fault
 	Since time.Time // of its last event

@@ -141,12 +141,6 @@ func (*survey) connect(f *nodeFacts, e *store.Event) error {
 
 func (*survey) disconnect(f *nodeFacts, e *store.Event) { delete(f.channels, e.Conn) }
 
-func (s *survey) sample(f *nodeFacts, e *store.Event) error {
-	sample, err := Payload[payload.Sample](e)
-	s.packet(f, sample.InPort, sample.Frame, e)
-	return err
-}
-
 // index returns the place of an event's node, or -1.
 func (s *survey) index(name string) int {
 	if i, ok := s.byName[name]; ok {

@@ -132,14 +132,3 @@ type Interface struct {
 	// into another namespace.
 	Works bool `json:"works,omitempty"`
 }
-
-// Sample is a data packet that a node handled.
-type Sample struct {
-	InPort   string   `json:"in_port"`
-	OutPorts []string `json:"out_ports,omitzero"` // nil where the source does not tell
-	// Copies is the number of ports that it left by, where the source counts them without names.
-	Copies int    `json:"copies,omitempty"`
-	Rate   uint32 `json:"rate"`   // one packet in Rate was sampled
-	Length int    `json:"length"` // of the whole frame
-	Frame  []byte `json:"frame"`  // its first bytes
-}

@@ -45,7 +45,7 @@ func Recording(ctx context.Context, recording *playback.Recording, options Optio
 	if err != nil {
 		return verdict.Report{}, err
 	}
-	return run.Finish(ctx)
+	return run.finishWith(ctx, run.beginSamples(nil))
 }
 
 // Follow is Check for a recording that grows. It tells changed of each finding as it opens, again if
@@ -64,7 +64,8 @@ func Follow(ctx context.Context, recording *playback.Recording, options Options,
 		}
 		run.options.Until = options.Until
 	}
-	run.Reported = changed
+	samples := run.beginSamples(changed)
+	run.Reported = samples.Take
 	for _, f := range run.Open {
 		run.tell(cause.Trigger{At: run.Player.Moment()}, f.incident)
 	}
@@ -72,11 +73,14 @@ func Follow(ctx context.Context, recording *playback.Recording, options Options,
 		if err := run.Advance(ctx); err != nil {
 			return verdict.Report{}, err
 		}
+		if err := samples.Advance(ctx); err != nil {
+			return verdict.Report{}, err
+		}
 		if more, err = wait(); err != nil {
 			return verdict.Report{}, err
 		}
 	}
-	return run.Finish(ctx)
+	return run.finishWith(ctx, samples)
 }
 
 // A Run is a checker that a player feeds.

@@ -17,7 +17,7 @@ import (
 	"github.com/med/med/network"
 )
 
-// A Misforwarding is sampled packets that left a switch by other ports than its rules say.
+// A Misforwarding is sampled packets that left a node by other ports than its rules or routes say.
 type Misforwarding struct {
 	Node string `json:"node"`
 	// Expected are the ports that the rules allow. Actual is nil where the samples only count Copies.
@@ -44,10 +44,12 @@ const (
 // A sampleChecker blames a switch only for a sample that no state near its time accounts for.
 type sampleChecker struct {
 	facts    *facts.Facts
-	recent   []recentStep // oldest first
-	suspects []suspect    // oldest first
+	engine   *engine.Engine // nil after a change
+	recent   []recentStep   // oldest first
+	suspects []suspect      // oldest first
 	found    []Misforwarding
 	places   map[string]int // in found
+	arrivals arrivals
 }
 
 type recentStep struct {
@@ -58,7 +60,9 @@ type recentStep struct {
 type suspect struct {
 	trace.Probe
 	sample payload.Sample
-	wrong  Misforwarding
+	// left is the node of a sample that was seen leaving. The Probe is then its packet's arrival.
+	left  string
+	wrong Misforwarding
 }
 
 func newSampleChecker(net *model.Network) *sampleChecker {
@@ -78,26 +82,35 @@ func (s *sampleChecker) changed(step *playback.Step) {
 		return
 	}
 	s.facts.Learn(step.Changes)
+	s.engine = nil
 	s.recent = append(s.recent, recentStep{now, step.Changes})
 	if step.Cause == playback.Dumped && len(step.Compared) > 0 {
 		return // it may show the very rule that was changed behind the controller's back
 	}
 	s.suspects = slices.DeleteFunc(s.suspects, func(x suspect) bool {
-		return slices.ContainsFunc(step.Changes, func(c model.Change) bool { return c.Node == x.At.Node }) && s.accounts(&x)
+		return slices.ContainsFunc(step.Changes, func(c model.Change) bool { return c.Node == x.At.Node || c.Node.Name == x.left }) && s.accounts(&x)
 	})
 }
 
 // check reports whether a sample could be judged.
 func (s *sampleChecker) check(event *store.Event) bool {
 	sample, err := playback.Payload[payload.Sample](event)
-	if err != nil || sample.OutPorts == nil && sample.Copies == 0 {
+	if err != nil {
 		return false
 	}
-	x := suspect{sample: sample}
-	if x.Probe, err = trace.ProbeOf(s.facts.Network, event); err != nil || x.At.Node.Switch == nil {
+	x, arrival := suspect{sample: sample}, event
+	if sample.Labels != nil || sample.Leaving {
+		if arrival = s.arrivals.pair(event, &sample); arrival == nil {
+			return false
+		}
+		x.left = event.Node
+	} else if sample.OutPorts == nil && sample.Copies == 0 {
 		return false
 	}
-	e, known := s.expect(&x.Probe)
+	if x.Probe, err = trace.ProbeOf(s.facts.Network, arrival); err != nil || x.At.Node.Switch == nil && !sample.Leaving {
+		return false
+	}
+	e, known := s.expectOf(&x)
 	if !known || e.allows(&sample) {
 		return known
 	}
@@ -106,7 +119,7 @@ func (s *sampleChecker) check(event *store.Event) bool {
 	}
 	if !s.accountedEarlier(&x) {
 		x.wrong = Misforwarding{
-			Node: x.At.Node.Name, Expected: e.ports, Actual: sample.OutPorts, Copies: max(sample.Copies, len(sample.OutPorts)),
+			Node: event.Node, Expected: e.ports, Actual: sample.OutPorts, Copies: max(sample.Copies, len(sample.OutPorts)),
 			Rules: e.rules, Samples: 1, Packet: x.Text(), Event: event.ID, At: event.Time.UTC(),
 		}
 		s.suspects = append(s.suspects, x)
@@ -115,7 +128,7 @@ func (s *sampleChecker) check(event *store.Event) bool {
 }
 
 func (s *sampleChecker) accounts(x *suspect) bool {
-	e, known := s.expect(&x.Probe)
+	e, known := s.expectOf(x)
 	return known && e.allows(&x.sample)
 }
 
@@ -124,19 +137,30 @@ func (s *sampleChecker) accountedEarlier(x *suspect) (accounted bool) {
 	for undone > 0 && !accounted {
 		undone--
 		model.Undo(s.recent[undone].changes)
+		s.engine = nil
 		accounted = s.accounts(x)
 	}
 	for _, step := range s.recent[undone:] {
 		model.Redo(step.changes)
+		s.engine = nil
 	}
 	return accounted
+}
+
+// freshEngine returns one that has assumed nothing yet.
+func (s *sampleChecker) freshEngine() *engine.Engine {
+	if s.engine == nil {
+		s.engine = engine.New(s.facts)
+	}
+	clear(s.engine.Assumed)
+	return s.engine
 }
 
 // blame counts the oldest suspect with others that went wrong alike.
 func (s *sampleChecker) blame() {
 	x := s.suspects[0]
 	s.suspects = s.suspects[1:]
-	key := fmt.Sprint(x.At, x.wrong.Expected, x.wrong.Actual, x.wrong.Copies, x.wrong.Rules)
+	key := fmt.Sprint(x.At, x.left, x.wrong.Expected, x.wrong.Actual, x.wrong.Copies, x.wrong.Rules)
 	if place, ok := s.places[key]; ok {
 		s.found[place].Samples++
 	} else {
@@ -161,12 +185,19 @@ type expectation struct {
 	unseen []string
 }
 
+func (s *sampleChecker) expectOf(x *suspect) (e expectation, known bool) {
+	if x.sample.Leaving {
+		return s.expectLeaving(x)
+	}
+	return s.expect(&x.Probe)
+}
+
 func (s *sampleChecker) expect(p *trace.Probe) (e expectation, known bool) {
 	node := p.At.Node
 	if node.Status.Absent || node.WhyUnknown() != "" {
 		return e, false
 	}
-	engine := engine.New(s.facts)
+	engine := s.freshEngine()
 	e = expectation{ports: []string{}, rules: []network.Rule{}, exact: true}
 	for _, path := range p.Follow(engine) {
 		// Open vSwitch samples once for all the bridges that patch ports join.

@@ -57,7 +57,9 @@ func ProbeOf(net *model.Network, event *store.Event) (p Probe, err error) {
 	var metadata flow.Match
 	switch b := body.(type) {
 	case payload.Sample:
-		if data, p.At.Port = b.Frame, facts.OwnPackets; b.InPort != "" {
+		if data, p.At.Port = b.Frame, facts.OwnPackets; b.Leaving && len(b.OutPorts) == 1 {
+			p.At, err = farEnd(p.At.Node, b.OutPorts[0])
+		} else if b.InPort != "" {
 			p.At.Port, err = p.At.Node.Port(b.InPort)
 		}
 	case *openflow.PacketIn:
@@ -81,4 +83,16 @@ func ProbeOf(net *model.Network, event *store.Event) (p Probe, err error) {
 		}
 	}
 	return p, err
+}
+
+// farEnd returns where a packet that leaves by a port comes in next.
+func farEnd(node *model.Node, id string) (model.End, error) {
+	port, err := node.Port(id)
+	if err != nil {
+		return model.End{}, err
+	}
+	if wire := node.Wires[port]; wire != nil && len(wire.Peers) == 1 {
+		return wire.Peers[0], nil
+	}
+	return model.End{}, fmt.Errorf("its packet is leaving by %s:%s, which leads to no one node; trace the sample of its arrival", node.Name, id)
 }
