@@ -102,6 +102,10 @@ type Impairment struct {
 	Rate uint64 `json:"rate,omitempty"`
 	// RefuseNew drops the packets that open TCP connections.
 	RefuseNew bool `json:"refuse_new,omitempty"`
+	// Down takes the interfaces down, which only a lab allows. With Flap they are down for the first half of
+	// each such period. Loss is then the share of the time that they are down.
+	Down bool     `json:"down,omitempty"`
+	Flap Duration `json:"flap,omitempty"`
 	// DNS makes this a fault on DNS queries alone. It goes with no other impairment.
 	DNS DNSFault `json:"dns,omitzero"`
 }

@@ -10,6 +10,9 @@ import (
 
 // String says on one line what the fault does, to which flows and where.
 func (f *Fault) String() string {
+	if f.Impairment.Down {
+		return strings.Join(f.Interfaces, ", ") + " " + f.Impairment.String()
+	}
 	way := map[Direction]string{In: "coming in on", Out: "going out of", Both: "in and out of"}[f.Direction]
 	text := fmt.Sprintf("%s on %s of flows%s %s %s, seed %d",
 		f.Impairment, percent(f.Share), f.Aim.clauses(), way, strings.Join(f.Interfaces, ", "), f.Seed)
@@ -43,6 +46,11 @@ func clause[T any](lead string, alternatives []T) string {
 }
 
 func (i Impairment) String() string {
+	if i.Flap > 0 {
+		return "down and up every " + i.Flap.String()
+	} else if i.Down {
+		return "down"
+	}
 	var parts []string
 	add := func(applies bool, text string) {
 		if applies {

@@ -110,11 +110,11 @@ func TestFrackRecovers(t *testing.T) {
 		says   string
 	}{
 		"SIGKILL":      {signal(syscall.SIGKILL), time.Second, -1, "is on"},
-		"SIGSTOP":      {signal(syscall.SIGSTOP), time.Second, 0, "lease lapsed"},
-		"SIGINT":       {signal(syscall.SIGINT), 5 * time.Second, 0, "interrupted"},
+		"SIGSTOP":      {signal(syscall.SIGSTOP), time.Second, 1, "lease lapsed"},
+		"SIGINT":       {signal(syscall.SIGINT), 5 * time.Second, 1, "interrupted"},
 		"health check": {func(c *trial) { c.healthy.Store(false) }, 5 * time.Second, 1, "HTTP status 503"},
 		"heartbeat":    {func(c *trial) { c.inTouch.Store(false) }, 8 * time.Second, 1, "no success in 2s"},
-		"halt":         {func(c *trial) { c.med(0, nil, "halt") }, 10 * time.Second, 0, "halted"},
+		"halt":         {func(c *trial) { c.med(0, nil, "halt") }, 10 * time.Second, 1, "halted"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -168,7 +168,7 @@ func TestHaltEndsAFrozenFaultAndAScenarioYetToBegin(t *testing.T) {
 	frozen := bed.start(bed.frack("--loss 100% --for 5m"))
 	_ = frozen.Process.Signal(syscall.SIGSTOP)
 	bed.med(0, nil, "halt")
-	waiting.wantEnd(t, 0, "halted")
+	waiting.wantEnd(t, 1, "halted")
 	frozen.wantEnd(t, -1, "")
 	if after := bed.Settings(); after != before || len(bed.faults()) > 0 {
 		t.Errorf("the halt left %+v, and the router as\n%s", bed.faults(), after)
@@ -186,7 +186,7 @@ func TestFrackWhichNamesTheFlowsThatFail(t *testing.T) {
 	flags := faultspec.Values{"flows": {Texts: []string{"1 of 3"}}, "seed": {Texts: []string{"42"}}, "direction": {Texts: []string{"both"}}}
 	attempts := bed.Connect(testbed.IPv6, 443, 2000)
 	failed := bed.Await(attempts, func(flow network.Flow) bool {
-		answer, err := frack.Which(network.Packet(packet(flow)), flags)
+		answer, err := frack.Which(network.Packet(packet(flow)), flags, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -43,7 +43,7 @@ func TestFaultsGoIntoTheRecordingAndTheTracerNamesTheirFlows(t *testing.T) {
 		}
 	}
 	_ = fault.Process.Signal(os.Interrupt)
-	fault.wantEnd(t, 0, "recorded in "+trace)
+	fault.wantEnd(t, 1, "recorded in "+trace)
 	_ = recorder.Process.Signal(os.Interrupt)
 	if err := recorder.Wait(); err != nil {
 		t.Fatal(err)

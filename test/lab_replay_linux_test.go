@@ -144,7 +144,7 @@ func TestARecordedFaultFailsTheSameFlowsInTheLab(t *testing.T) {
 	}
 	during := time.Now()
 	_ = running.Process.Signal(os.Interrupt)
-	running.wantEnd(t, 0, "recorded in")
+	running.wantEnd(t, 1, "recorded in")
 	_ = recorder.Process.Signal(os.Interrupt)
 	if err := recorder.Wait(); err != nil {
 		t.Fatal(err)

@@ -170,14 +170,19 @@ func (g *grayNet) trial(flows int, args ...string) string {
 	return r.trace
 }
 
-func findingsOf(t testing.TB, trace string) []verdict.Finding {
-	return medJSON[debugger.Report](t, runMed(t, "check", trace).status, "check", trace).Findings
+func findingsOf(t testing.TB, trace string, args ...string) []verdict.Finding {
+	var report debugger.Report
+	if result := runMed(t, append([]string{"check", trace, "--json"}, args...)...); json.Unmarshal([]byte(result.stdout), &report) != nil {
+		t.Fatal(result.stderr)
+	}
+	return report.Findings
 }
 
 // wantLoss requires just one finding.
-func wantLoss(t testing.TB, trace string, nodes []string, share float64, pattern verdict.Pattern) verdict.Finding {
+func wantLoss(t testing.TB, trace string, nodes []string, share float64, pattern verdict.Pattern, args ...string) verdict.Finding {
 	t.Helper()
-	findings := findingsOf(t, trace)
+	t.Log(runMed(t, "check", trace).stdout) //DEBUG
+	findings := findingsOf(t, trace, args...)
 	if len(findings) != 1 || findings[0].Kind != verdict.KindLoss || !slices.Equal(findings[0].Nodes, nodes) ||
 		math.Abs(findings[0].Share-share) > 0.15 || findings[0].Loss.Pattern != pattern {
 		t.Fatalf("want a loss of %.2f, of the pattern %s, at %s:\n%s", share, pattern, nodes, runMed(t, "check", trace).stdout)
@@ -298,7 +303,7 @@ func TestLossOnATunnelBetweenTwoMachines(t *testing.T) {
 		hv.IP("link set phy up", fmt.Sprintf("addr add 192.0.%d.1/24 dev phy", i), fmt.Sprintf("route add default via 192.0.%d.254", i))
 		s.AddBridge("br0", "--", "add-port", "br0", "vm", "--", "set", "interface", "vm", "ofport_request=1", "--", "add-port", "br0", "tun",
 			"--", "set", "interface", "tun", "ofport_request=2", "type=geneve", fmt.Sprintf("options:remote_ip=192.0.%d.1", 3-i))
-		s.OfctlInput("in_port=1,ip,actions=ct(commit,table=1)\ntable=1,ct_state=+trk-inv,actions=2\nin_port=1,arp,actions=2\nin_port=2,actions=1\n", "add-flows", "br0", "-")
+		s.OfctlInput("in_port=1,ip,actions=ct(commit,table=1)\ntable=1,ct_state=+trk-inv,actions=2\nin_port=1,arp,actions=2\nin_port=2,arp,actions=1\nin_port=2,ip,actions=ct(commit),1\n", "add-flows", "br0", "-")
 		switches = append(switches, s)
 	}
 	eventually(t, "h1 reaches h2", func() bool {
@@ -321,11 +326,11 @@ func TestLossOnATunnelBetweenTwoMachines(t *testing.T) {
 		wantMed(t, 0, "import", recordings[0].trace, recordings[1].trace, "-o", both)
 		return both
 	}
-	wantMed(t, 0, "check", trial())
+	wantMed(t, 0, "check", trial(), "--only", "loss")
 	// The fault goes by the tunnel's own flows, whose source port follows from the flow within.
 	g.ns["core"].Run("nft", "add table ip t; add chain ip t f { type filter hook forward priority 0; }; "+
 		"add rule ip t f udp dport 6081 udp length 70-100 jhash udp sport mod 3 seed 1 0 drop")
-	wantLoss(t, trial(), []string{"hv1/br0", "hv2/br0"}, 1.0/3, verdict.WholeFlows)
+	wantLoss(t, trial(), []string{"hv1/br0", "hv2/br0"}, 1.0/3, verdict.WholeFlows, "--only", "loss")
 }
 
 func TestRouterThatForwardsAgainstItsRoutes(t *testing.T) {

@@ -16,5 +16,6 @@ func kernelCommands() []*cobra.Command {
 		newReplayCommand(),
 		newSeekCommand(),
 		newSnapshotCommand(),
+		newWardenCommand(),
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,8 @@ import (
 	"github.com/med/med/internal/fault/experiment"
 )
 
-const frackStatusHelp = `Exit status: that of COMMAND if it failed; else 1 if a check or the heartbeat ended the
-fault, or COMMAND was cut short; 2 on an error; else 0.`
+const frackStatusHelp = `Exit status: that of COMMAND if it failed; else 1 if the run was cut short, by a check,
+the heartbeat, a signal or a halt; 2 on an error; else 0.`
 
 func newFrackCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -29,13 +30,17 @@ does. A seeded hash of the 5-tuple picks them. The fault ends when its time is u
 ends, when a check fails, at "med halt", or within a second if MED is killed or frozen.
 
 SSH, DNS and the checks' endpoints are spared, unless --port or an exact address names them.
-COMMAND and the checks run where med does, not in --netns.
+COMMAND and the checks run where med does, not in --netns. All that COMMAND starts ends with it.
+
+In a lab, hosts and links go by name, and links and nodes can be taken down.
 
 ` + frackStatusHelp,
 		Example: `  med frack --iface eth1 --flows 33% --loss 100% --for 60s
   med frack --netns r1 --iface eth0 --direction both --flows "1 of 3" --delay 100ms -- ./test.sh
   med frack --iface eth0 --dns-redirect 192.0.2.80 --dns-name example.com --for 5m
-  med frack --iface eth1 --partition 198.51.100.0/24 --heartbeat http://192.0.2.7:8080/ --dry-run`,
+  med frack --iface eth1 --partition 198.51.100.0/24 --heartbeat http://192.0.2.7:8080/ --dry-run
+  med frack --partition h2 --probe ping://h2 --probe-from h1 --for 10s
+  med frack --iface r1:r1-r2 --flap 2s --for 20s`,
 	}
 	flags := newFrackFlags(cmd, 0)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return flags.run(cmd, new(faultspec.Scenario), args) }
@@ -128,7 +133,11 @@ func (f *frackFlags) run(cmd *cobra.Command, scenario *faultspec.Scenario, comma
 	if _, given := values["for"]; len(command) > 0 && !given && scenario.Name == "" {
 		values["for"] = faultspec.Value{Texts: []string{"10m"}}
 	}
-	plan, err := scenario.Plan(values)
+	lab, err := frack.LabNames(cmd.Context())
+	if err != nil {
+		return err
+	}
+	plan, err := scenario.Plan(values, lab)
 	if err != nil {
 		return err
 	}
@@ -150,8 +159,15 @@ func (f *frackFlags) run(cmd *cobra.Command, scenario *faultspec.Scenario, comma
 		if _, err := exec.LookPath(command[0]); err != nil {
 			return err
 		}
+		lifeline, held, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		defer held.Close()
+		defer lifeline.Close()
 		e.Command = func(ctx context.Context) *exec.Cmd {
-			child := exec.CommandContext(ctx, command[0], command[1:]...)
+			child := exec.CommandContext(ctx, "/proc/self/exe", append([]string{wardenCommand}, command...)...)
+			child.ExtraFiles = []*os.File{lifeline}
 			child.Stdin, child.Stdout, child.Stderr = os.Stdin, progress, cmd.ErrOrStderr()
 			return child
 		}
@@ -176,17 +192,17 @@ func (f *frackFlags) run(cmd *cobra.Command, scenario *faultspec.Scenario, comma
 	if err != nil {
 		return err
 	}
-	return f.conclude(cmd, report, len(command) > 0)
+	return f.conclude(cmd, report)
 }
 
-func (f *frackFlags) conclude(cmd *cobra.Command, report *experiment.Report, commanded bool) error {
+func (f *frackFlags) conclude(cmd *cobra.Command, report *experiment.Report) error {
 	if !*f.json {
 		printReport(cmd.OutOrStdout(), report)
 	} else if err := printJSON(cmd, report); err != nil {
 		return err
 	}
 	var failure error
-	if report.Outcome == experiment.Unhealthy || commanded && report.Outcome != experiment.Completed {
+	if report.Outcome != experiment.Completed {
 		failure = exitFindings
 	}
 	for _, phase := range report.Phases {
@@ -200,9 +216,18 @@ func (f *frackFlags) conclude(cmd *cobra.Command, report *experiment.Report, com
 	return failure
 }
 
-const guardCommand = "frack-guard"
+const guardCommand, wardenCommand = "frack-guard", "frack-warden"
 
 // newGuardCommand returns the process that records the end of a fault whose frack was killed.
 func newGuardCommand() *cobra.Command {
 	return &cobra.Command{Use: guardCommand, Hidden: true, RunE: func(*cobra.Command, []string) error { return frack.RunGuard(os.Stdin) }}
+}
+
+// newWardenCommand returns the process that runs COMMAND, and ends all that it starts.
+func newWardenCommand() *cobra.Command {
+	return &cobra.Command{Use: wardenCommand, Hidden: true, DisableFlagParsing: true, Args: cobra.MinimumNArgs(1), RunE: func(_ *cobra.Command, args []string) error {
+		const firstExtraFile = 3
+		status, err := frack.RunWarden(os.NewFile(firstExtraFile, "lifeline"), args)
+		return cmp.Or(err, error(exitStatus(status)))
+	}}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -55,7 +56,9 @@ func formatImpact(impact experiment.Impact) string {
 }
 
 func printKernelChanges(out io.Writer, preview *experiment.Preview) {
-	sayf(out, "would add an nftables table, which acts only while MED renews its lease")
+	if slices.ContainsFunc(preview.Steps, func(s experiment.Step) bool { return !s.Fault.Impairment.Down }) {
+		sayf(out, "would add an nftables table, which acts only while MED renews its lease")
+	}
 	for _, step := range preview.Steps {
 		if step.Lanes != "" {
 			sayf(out, "would add %s lanes for %s: veths named %s*, into a namespace of their own", step.Lanes, step.Name, network.LanePrefix)
@@ -92,12 +95,18 @@ func printReport(out io.Writer, report *experiment.Report) {
 
 func printPhase(out io.Writer, phase *experiment.Phase) {
 	what := "no fault"
-	if phase.Fault != nil {
+	if len(phase.Faults) > 1 {
+		var all []string
+		for _, f := range phase.Faults {
+			all = append(all, fmt.Sprintf("on %s, %s", f.Node, &f))
+		}
+		what = strings.Join(all, "; ")
+	} else if phase.Fault != nil {
 		what = phase.Fault.String()
 	}
 	sayf(out, "%s, %s: %s", phase.Name, formatDuration(phase.Until.Sub(phase.Since)), what)
 	printReadings(out, phase.Readings)
-	if m := phase.Measured; m != nil && m.Aimed > 0 {
+	if m := phase.Measured; m != nil && m.Aimed > 0 && len(phase.Faults) == 1 {
 		sayf(out, "  expected %s of flows hit, with %s loss; measured %s of packets hit, with %s loss",
 			formatShare(phase.Expected.Flows), formatShare(phase.Expected.Loss), formatShare(float64(m.Chosen)/float64(m.Aimed)), formatShare(m.Loss))
 	}

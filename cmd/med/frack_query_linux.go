@@ -61,7 +61,11 @@ ovs-appctl ofproto/trace, or is a frame in hex; in_port is an interface name.`,
 	}
 	values, asJSON := settingFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		answer, err := frack.Which(network.Packet(args[0]), values())
+		lab, err := frack.LabNames(cmd.Context())
+		if err != nil {
+			return err
+		}
+		answer, err := frack.Which(network.Packet(args[0]), values(), lab)
 		if err != nil {
 			return err
 		}

@@ -158,10 +158,11 @@ func (s *session) run(args []string, tasks ...func(context.Context) error) (err 
 		}
 	}
 	stop()
-	if s.Err() != nil {
+	ending, failure := s.Err(), s.Close()
+	if ending != nil && failure == nil {
 		warn(s.cmd, `the lab was ended by "med halt"`)
 	}
-	return cmp.Or(s.Close(), err)
+	return cmp.Or(failure, err)
 }
 
 // interrupt gives the command a moment to end in good order.

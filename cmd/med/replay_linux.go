@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/med/med/internal/codec/faultspec"
 	"github.com/med/med/internal/fault/inject"
 	"github.com/med/med/internal/lab/emulate"
 	"github.com/med/med/network"
@@ -88,42 +90,44 @@ func (f *replayFlags) run(cmd *cobra.Command, args []string) error {
 	if overlay == nil {
 		return s.run(args[1:], play)
 	}
+	plan, err := overlay.plan(s.Names())
+	if err != nil {
+		return errors.Join(err, s.Close())
+	}
 	return s.run(args[1:], play, func(ctx context.Context) error {
-		return overlay.Play(ctx, overlay.node, overlay.ports, f.playing.Speed, inject.Options{Locate: s.Locate(overlay.node)})
+		return inject.PlayPlan(ctx, plan, f.playing.Speed, func(node string) (string, inject.Options) {
+			return node, inject.Options{Locate: s.Locate(node), HoldDown: s.HoldDown}
+		})
 	})
 }
 
-// An overlay is a scenario, and the ports of one node that it acts on.
+// An overlay is a scenario, and the ports that it acts on in place of its own.
 type overlay struct {
-	*inject.Scenario
-	node  string
-	ports []string
+	*faultspec.Scenario
+	flags faultspec.Values
 }
 
-func (f *replayFlags) loadOverlay() (o *overlay, err error) {
+func (f *replayFlags) loadOverlay() (*overlay, error) {
 	if f.scenario == "" && len(f.ports) > 0 {
 		return nil, errors.New("--on needs --scenario")
 	} else if f.scenario == "" {
 		return nil, nil
 	}
-	o = &overlay{}
-	if o.Scenario, err = inject.LoadScenario(f.scenario); err != nil {
-		return nil, err
-	}
-	if len(f.ports) == 0 {
-		o.node, o.ports = o.Place()
-	}
+	scenario, err := faultspec.Load(f.scenario)
+	o := &overlay{scenario, faultspec.Values{}}
 	for _, text := range f.ports {
-		var end network.Endpoint
-		if err := end.UnmarshalText([]byte(text)); err != nil {
+		if err := new(network.Endpoint).UnmarshalText([]byte(text)); err != nil {
 			return nil, fmt.Errorf("--on: %w", err)
-		} else if o.node != "" && o.node != end.Node {
-			return nil, errors.New("--on: a scenario acts on the ports of one node")
 		}
-		o.node, o.ports = end.Node, append(o.ports, end.Port)
+		o.flags["iface"] = faultspec.Value{Texts: f.ports}
 	}
-	if o.node == "" || len(o.ports) == 0 {
+	return o, err
+}
+
+func (o *overlay) plan(lab faultspec.Lab) (*faultspec.Plan, error) {
+	plan, err := o.Plan(o.flags, lab)
+	if errors.Is(err, faultspec.ErrNoPlace) || err == nil && slices.ContainsFunc(slices.Concat(plan.Steps...), func(f network.Fault) bool { return f.Node == "" }) {
 		return nil, errors.New("the scenario does not say where it acts; give --on NODE:PORT")
 	}
-	return o, nil
+	return plan, err
 }

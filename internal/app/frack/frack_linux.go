@@ -21,32 +21,46 @@ import (
 	"github.com/med/med/network"
 )
 
-// NewExperiment places a plan in its namespace, or on its node of the lab that the process is in.
-// The faults are recorded in output, if that is given, and otherwise in every recording of that
+// NewExperiment places a plan's faults in their namespaces, or on their nodes of the lab that the process
+// is in. They are recorded in output, if that is given, and otherwise in every recording of their
 // namespace that is in progress. Node, if given, is the name that they bear.
-func NewExperiment(ctx context.Context, plan *faultspec.Plan, node, output string) (*experiment.Experiment, error) {
-	e := &experiment.Experiment{Plan: plan, Options: faultOptions(ctx, plan.Namespace)}
-	e.Options.Lanes = plan.Lanes
-	origin := cmp.Or(plan.ProbeFrom, plan.Namespace)
+func NewExperiment(ctx context.Context, plan *faultspec.Plan, node, output string) (e *experiment.Experiment, err error) {
+	e = &experiment.Experiment{Plan: plan, Places: map[string]*experiment.Place{}}
+	origin := cmp.Or(plan.ProbeFrom, plan.Steps[0][0].Node)
 	from := faultOptions(ctx, origin)
 	if e.ProbeNamespace = from.Namespace; from.Locate != nil && len(plan.Probes) > 0 {
 		return nil, fmt.Errorf("%s is no host or router of the lab, so probes cannot start there; give --probe-from", origin)
 	}
-	names := recordingsOf(e.Options.Namespace) // the node's name in each trace
 	if output != "" {
-		trace, err := appendable(output)
-		if err != nil {
+		if output, err = appendable(output); err != nil {
 			return nil, err
 		}
-		names = map[string]string{trace: names[trace]}
+	}
+	for _, fault := range slices.Concat(plan.Steps...) {
+		if e.Places[fault.Node] == nil {
+			e.Places[fault.Node] = newPlace(ctx, fault.Node, node, output)
+			e.Places[fault.Node].Lanes = plan.Lanes
+		}
+	}
+	if node != "" && len(e.Places) > 1 {
+		return nil, errors.New("--node names one node, and the faults are on several")
+	}
+	return e, nil
+}
+
+func newPlace(ctx context.Context, namespace, node, output string) *experiment.Place {
+	p := &experiment.Place{Options: faultOptions(ctx, namespace)}
+	names := recordingsOf(p.Namespace) // the node's name in each trace
+	if output != "" {
+		names = map[string]string{output: names[output]}
 	}
 	for trace, name := range names {
-		e.Traces, node = append(e.Traces, trace), cmp.Or(node, name)
+		p.Traces, node = append(p.Traces, trace), cmp.Or(node, name)
 	}
-	slices.Sort(e.Traces)
-	e.Node = cmp.Or(node, plan.Namespace, ownName())
-	e.Options.Record = func(at time.Time, fault network.Fault) error { return appendFault(e.Traces, at, fault) }
-	return e, nil
+	slices.Sort(p.Traces)
+	p.Node = cmp.Or(node, namespace, ownName())
+	p.Record = func(at time.Time, fault network.Fault) error { return appendFault(p.Traces, at, fault) }
+	return p
 }
 
 // appendable refuses, before a fault begins, a file that its events could not be added to.
@@ -88,7 +102,7 @@ type FaultVerdict struct {
 
 // Which judges a packet by the fault that flags describe. If they give no more than a place, it
 // judges it by the faults that are on there.
-func Which(text network.Packet, flags faultspec.Values) (*WhichAnswer, error) {
+func Which(text network.Packet, flags faultspec.Values, lab faultspec.Lab) (*WhichAnswer, error) {
 	packet, err := ofctl.ParsePacket(string(text))
 	if err != nil {
 		return nil, err
@@ -102,7 +116,7 @@ func Which(text network.Packet, flags faultspec.Values) (*WhichAnswer, error) {
 	case tuple.Protocol.HasPorts() && min(tuple.Source.Port(), tuple.Destination.Port()) == 0:
 		return nil, fmt.Errorf("%q lacks tp_src or tp_dst, and both are hashed", text)
 	}
-	faults, err := faultsFor(flags)
+	faults, err := faultsFor(flags, lab)
 	answer := &WhichAnswer{Flow: tuple.String(), Faults: []FaultVerdict{}}
 	for _, fault := range faults {
 		v := FaultVerdict{ID: fault.ID, Verdict: faultspec.Judge(&fault, tuple, packet.InPort)}
@@ -118,10 +132,10 @@ func Which(text network.Packet, flags faultspec.Values) (*WhichAnswer, error) {
 // dhcpServerPort is the one port that is really sent to from 0.0.0.0.
 const dhcpServerPort = 67
 
-func faultsFor(flags faultspec.Values) (faults []network.Fault, err error) {
+func faultsFor(flags faultspec.Values, lab faultspec.Lab) (faults []network.Fault, err error) {
 	for name := range flags {
 		if name != "netns" && name != "iface" {
-			fault, err := faultspec.Choice(flags)
+			fault, err := faultspec.Choice(flags, lab)
 			return []network.Fault{fault}, err
 		}
 	}
@@ -131,7 +145,11 @@ func faultsFor(flags faultspec.Values) (faults []network.Fault, err error) {
 	}
 	list, err := inject.List()
 	for _, status := range list {
-		if !status.Inert && wanted("netns", status.Fault.Node) && wanted("iface", status.Fault.Interfaces...) {
+		names := slices.Clone(status.Fault.Interfaces)
+		for _, name := range status.Fault.Interfaces {
+			names = append(names, status.Fault.Node+":"+name)
+		}
+		if !status.Inert && wanted("netns", status.Fault.Node) && wanted("iface", names...) {
 			faults = append(faults, status.Fault)
 		}
 	}

@@ -8,9 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/med/med/internal/codec/faultspec"
 	"github.com/med/med/internal/fault/inject"
 	"github.com/med/med/internal/lab/labctl"
 	"github.com/med/med/internal/sys/netns"
@@ -94,11 +96,27 @@ func faultOptions(ctx context.Context, name string) inject.Options {
 	if name == "" || !labctl.Inside() {
 		return inject.Options{Namespace: name}
 	}
+	options := inject.Options{HoldDown: func(fault network.Fault, lease time.Duration) error {
+		// A fault that is interrupted must still let go.
+		_, err := labctl.Ask(context.WithoutCancel(ctx), labctl.Request{Node: name, Hold: &labctl.Hold{Fault: fault.ID, Ports: fault.Interfaces, Lease: lease}})
+		return err
+	}}
 	if reply, err := labctl.Ask(ctx, labctl.Request{Node: name}); err == nil {
-		return inject.Options{Namespace: reply.Namespace}
+		options.Namespace = reply.Namespace
+		return options
 	}
-	return inject.Options{Locate: func(port string, way network.Direction) (inject.Site, error) {
+	options.Locate = func(port string, way network.Direction) (inject.Site, error) {
 		reply, err := labctl.Ask(ctx, labctl.Request{Node: name, Port: port, Way: way})
 		return inject.Site{Namespace: reply.Namespace, Interface: reply.Interface, Way: reply.Way}, err
-	}}
+	}
+	return options
+}
+
+// LabNames returns the names of the lab that the process is in, or nil outside one.
+func LabNames(ctx context.Context) (faultspec.Lab, error) {
+	if !labctl.Inside() {
+		return nil, nil
+	}
+	reply, err := labctl.Ask(ctx, labctl.Request{Names: true})
+	return reply.Names, err
 }

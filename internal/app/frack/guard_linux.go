@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -30,7 +32,7 @@ type word struct {
 // Guard starts command, which must call [RunGuard], if the experiment's faults are recorded. Call
 // release once they have ended.
 func Guard(e *experiment.Experiment, command *exec.Cmd) (release func(), err error) {
-	if len(e.Traces) == 0 {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(e.Places)), func(p *experiment.Place) bool { return p.Traces != nil }) {
 		return func() {}, nil
 	}
 	pipe, err := command.StdinPipe()
@@ -47,14 +49,16 @@ func Guard(e *experiment.Experiment, command *exec.Cmd) (release func(), err err
 		defer mu.Unlock()
 		return json.NewEncoder(pipe).Encode(w)
 	}
-	record := e.Options.Record
-	e.Options.Record = func(at time.Time, fault network.Fault) error {
-		if fault.State == network.FaultEnded {
-			defer func() { _ = tell(word{e.Traces, &fault}) }()
-		} else {
-			_ = tell(word{e.Traces, &fault}) // without a guard, the trace still has the longest that it may last
+	for _, place := range e.Places {
+		record := place.Record
+		place.Record = func(at time.Time, fault network.Fault) error {
+			if fault.State == network.FaultEnded {
+				defer func() { _ = tell(word{place.Traces, &fault}) }()
+			} else {
+				_ = tell(word{place.Traces, &fault}) // without a guard, the trace still has the longest that it may last
+			}
+			return record(at, fault)
 		}
-		return record(at, fault)
 	}
 	go func() {
 		for tell(word{}) == nil {

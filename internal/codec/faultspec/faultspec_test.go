@@ -1,6 +1,8 @@
 package faultspec
 
 import (
+	"fmt"
+	"net/netip"
 	"os"
 	"reflect"
 	"regexp"
@@ -27,7 +29,7 @@ func planOf(yaml, flags string) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return scenario.Plan(flagsOf(flags))
+	return scenario.Plan(flagsOf(flags), nil)
 }
 
 func TestFlags(t *testing.T) {
@@ -42,10 +44,10 @@ func TestFlags(t *testing.T) {
 		"dns-redirect=192.0.2.80;dns-name=*.Example.com.":     "DNS for example.com redirected to 192.0.2.80",
 		"refuse-new=true;symmetric=true;seed=0;iface=eth0,e1": "no new connections on 100% of flows coming in on eth0, e1, seed 0, symmetric",
 	} {
-		plan, err := new(Scenario).Plan(flagsOf("iface=eth0;" + flags))
+		plan, err := new(Scenario).Plan(flagsOf("iface=eth0;"+flags), nil)
 		if err != nil {
 			t.Errorf("%s: %v", flags, err)
-		} else if got := plan.Steps[0].String(); !strings.Contains(got, want) || plan.Control != 0 {
+		} else if got := plan.Steps[0][0].String(); !strings.Contains(got, want) || plan.Control != 0 {
 			t.Errorf("%s gives %q, want %q and no control", flags, got, want)
 		}
 	}
@@ -74,6 +76,7 @@ func TestNonsenseIsRefused(t *testing.T) {
 		"loss=1%;to=example.com":        "--to",
 		"loss=1%;dns-block=true":        "no other impairment",
 		"loss=90%;burst=2":              "at least 9 packets",
+		"link-down=true":                "only inside a lab",
 		"delay=100":                     "not a duration",
 		"delay=2h":                      "0s to 1m",
 		"delay=1ms;jitter=5ms":          "jitter needs",
@@ -83,7 +86,7 @@ func TestNonsenseIsRefused(t *testing.T) {
 		"dns-block=true;dns-name=a b":   "--dns-name",
 		"refuse-new=true;protocol=udp":  "acts on tcp",
 	} {
-		if _, err := new(Scenario).Plan(flagsOf("iface=eth0;" + flags)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := new(Scenario).Plan(flagsOf("iface=eth0;"+flags), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", flags, err, want)
 		}
 	}
@@ -98,7 +101,7 @@ func TestOnlyNamingAServiceAimsAtIt(t *testing.T) {
 		"loss=1%;port=53":     {"SSH"},
 		"dns-block=true":      {"SSH"},
 	} {
-		fault, err := Choice(flagsOf(flags))
+		fault, err := Choice(flagsOf(flags), nil)
 		var got []string
 		for _, service := range fault.Spared {
 			got = append(got, service.Name)
@@ -121,14 +124,14 @@ func TestShippedScenarios(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		plan, err := scenario.Plan(flagsOf("iface=eth0;for=5s"))
+		plan, err := scenario.Plan(flagsOf("iface=eth0;for=5s"), nil)
 		if err != nil {
 			t.Fatal(err)
 		}
 		var got [][2]float64
-		for _, step := range plan.Steps {
+		for _, step := range slices.Concat(plan.Steps...) {
 			got = append(got, [2]float64{step.Share, step.Impairment.Loss})
-			if step.Seed != plan.Steps[0].Seed || time.Duration(step.For) != 5*time.Second {
+			if step.Seed != plan.Steps[0][0].Seed || time.Duration(step.For) != 5*time.Second {
 				t.Errorf("%s: a step has seed %d and lasts %s", name, step.Seed, step.For)
 			}
 		}
@@ -156,15 +159,17 @@ func TestTheManualsScenario(t *testing.T) {
 
 func TestMistakesInAScenarioNameTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                    "s.yaml: the scenario has no",
-		"- loss: 5%":                          "s.yaml:1: expected settings",
-		"loss: 5%\nflowz: 3%":                 `s.yaml:2: unknown key "flowz"; did you mean "flows"?`,
-		"loss: 5%\nLoss: 6%":                  "s.yaml:2:",
-		"loss: 5%\nto:":                       "s.yaml:2: to:",
-		"loss: 5%\nto: []":                    "s.yaml:2: to",
-		"steps:\n- loss: 5%\n- loss: lots":    "s.yaml:3: loss:",
-		"steps:\n- loss: 5%\n- flows: 5%":     "s.yaml:3: the fault does nothing",
-		"steps:\n- {loss: 5%, iface: eth1}":   "s.yaml:2: iface holds for the whole",
+		"":                                 "s.yaml: the scenario has no",
+		"- loss: 5%":                       "s.yaml:1: expected settings",
+		"loss: 5%\nflowz: 3%":              `s.yaml:2: unknown key "flowz"; did you mean "flows"?`,
+		"loss: 5%\nLoss: 6%":               "s.yaml:2:",
+		"loss: 5%\nto:":                    "s.yaml:2: to:",
+		"loss: 5%\nto: []":                 "s.yaml:2: to",
+		"steps:\n- loss: 5%\n- loss: lots": "s.yaml:3: loss:",
+		"steps:\n- loss: 5%\n- flows: 5%":  "s.yaml:3: the fault does nothing",
+		"steps:\n- {loss: 5%, probe: x}":   "s.yaml:2: probe holds for the whole",
+		"steps:\n- faults:\n  - {loss: 5%, for: 1s}": "s.yaml:3: for holds for a whole step",
+		"faults: []":                          "s.yaml:1: faults must be a list",
 		"steps:\n- loss: {from: 5%, to: 50%}": "s.yaml:2: loss takes a value",
 	} {
 		if _, err := planOf(text, "iface=eth0"); err == nil || !strings.Contains(err.Error(), want) {
@@ -184,10 +189,50 @@ func FuzzScenario(f *testing.F) {
 		if len(plan.Steps) == 0 {
 			t.Fatal("a plan with no steps")
 		}
-		for _, step := range plan.Steps {
+		for _, step := range slices.Concat(plan.Steps...) {
 			if err := Validate(&step); err != nil {
 				t.Fatal(err)
 			}
 		}
 	})
+}
+
+var testLab = Lab{
+	"h2": {Addresses: []netip.Addr{netip.MustParseAddr("10.2.0.2"), netip.MustParseAddr("2001:db8::2")}, Ports: []Port{{ID: "eth0", Peers: []string{"s1"}}}},
+	"s1": {Ports: []Port{{"1", "s1-h2", []string{"h2"}}, {"2", "s1-r1", []string{"r1"}}, {"3", "", []string{"r1"}}}},
+}
+
+func TestNamesOfALab(t *testing.T) {
+	const h2 = "10.2.0.2/32 or 2001:db8::2/128"
+	for text, want := range map[string]string{
+		"partition: h2":                       "[h2: 100% loss on 100% of flows to or from " + h2 + " in and out of eth0",
+		"{from: h2, delay: 1s}":               "[h2: 1s delay on 100% of flows from " + h2 + " going out of eth0",
+		"{to: h2, loss: 5%, iface: s1:r1}":    "[s1: 5% loss on 100% of flows to " + h2 + " coming in on 2, 3",
+		"{flap: 1s, iface: [s1:s1-h2, r1:x]}": "[s1: 1 down and up every 1s r1: x down and up every 1s]",
+		"node-down: s1":                       "[s1: 1, 2, 3 down]",
+		"{to: h3, loss: 5%}":                  `no host or node "h3"`,
+		"{to: s1, loss: 5%}":                  "s1 has no IP address",
+		"{node-down: s1, flows: 5%}":          "all flows",
+		"{node-down: s1, delay: 1s}":          "no other impairment",
+		"{node-down: s1, flap: 1ms}":          "at least 100ms",
+		"netns: s1\nsteps:\n- {iface: 1, link-down: yes}\n- faults: [{node-down: h2}, {iface: r1:x, flap: 2s}]": "[s1: 1 down][h2: eth0 down r1: x down and up every 2s]",
+		"stages: 2\nfaults: [{node-down: h2}, {iface: r1:x, delay: 0s..1s}]":                                    "[h2: eth0 down][h2: eth0 down r1: 1s delay",
+	} {
+		scenario, err := parse(textfile.FromString("s.yaml", text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		plan, err := scenario.Plan(nil, testLab)
+		got := fmt.Sprint(err)
+		for i := 0; err == nil && i < len(plan.Steps); i++ {
+			var faults []string
+			for _, f := range plan.Steps[i] {
+				faults = append(faults, f.Node+": "+f.String())
+			}
+			got += fmt.Sprint(faults)
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("%q gives %s", text, got)
+		}
+	}
 }

@@ -23,7 +23,24 @@ type Scenario struct {
 
 	file   string
 	values Values
-	steps  []textfile.Located[Values]
+	faults []Values
+	steps  []textfile.Located[writtenStep]
+}
+
+// A writtenStep has settings of its own, and may list several faults that each add theirs.
+type writtenStep struct {
+	values Values
+	faults []Values
+}
+
+// each returns the step's faults: its own list, or else the scenario's, or else the one that it is.
+func (s writtenStep) each(shared []Values) []Values {
+	for _, list := range [][]Values{s.faults, shared} {
+		if list != nil {
+			return list
+		}
+	}
+	return []Values{nil}
 }
 
 // Shipped returns the names of the scenarios that come with MED.
@@ -69,7 +86,7 @@ func parse(file textfile.File) (*Scenario, error) {
 	if err := file.DecodeYAML(s); err != nil {
 		return nil, err
 	}
-	if len(s.values) == 0 && len(s.steps) == 0 {
+	if len(s.values)+len(s.steps)+len(s.faults) == 0 {
 		return nil, file.Errorf(0, "the scenario has no settings and no steps")
 	}
 	return s, nil
@@ -77,7 +94,7 @@ func parse(file textfile.File) (*Scenario, error) {
 
 // UnmarshalYAML implements yaml.Unmarshaler.
 func (s *Scenario) UnmarshalYAML(node *yaml.Node) error {
-	return eachKey(node, []string{"name", "description", "steps"}, func(key string, value *yaml.Node) error {
+	return eachKey(node, []string{"name", "description", "steps", "faults"}, func(key string, value *yaml.Node) (err error) {
 		switch key {
 		case "name":
 			return textfile.DecodeNode(value, &s.Name)
@@ -85,6 +102,9 @@ func (s *Scenario) UnmarshalYAML(node *yaml.Node) error {
 			return textfile.DecodeNode(value, &s.Description)
 		case "steps":
 			return s.readSteps(value)
+		case "faults":
+			s.faults, err = s.readFaults(value)
+			return err
 		}
 		return s.readValue(s.values, key, value)
 	})
@@ -95,19 +115,47 @@ func (s *Scenario) readSteps(list *yaml.Node) error {
 		return mistake(list, "steps must be a list")
 	}
 	for _, step := range list.Content {
-		values := Values{}
-		err := eachKey(step, nil, func(key string, value *yaml.Node) error {
-			if settingNamed(key).Whole {
-				return mistake(value, "%s holds for the whole scenario, not for a step", key)
+		written := writtenStep{values: Values{}}
+		err := eachKey(step, []string{"faults"}, func(key string, value *yaml.Node) (err error) {
+			if key == "faults" {
+				written.faults, err = s.readFaults(value)
+				return err
 			}
-			return s.readValue(values, key, value)
+			return s.readPart(written.values, key, value)
 		})
 		if err != nil {
 			return err
 		}
-		s.steps = append(s.steps, textfile.Located[Values]{Value: values, Line: step.Line})
+		s.steps = append(s.steps, textfile.Located[writtenStep]{Value: written, Line: step.Line})
 	}
 	return nil
+}
+
+func (s *Scenario) readFaults(list *yaml.Node) (faults []Values, err error) {
+	if list = resolve(list); list.Kind != yaml.SequenceNode || len(list.Content) == 0 || len(list.Content) > maxAtOnce {
+		return nil, mistake(list, "faults must be a list of 1 to %d", maxAtOnce)
+	}
+	for _, fault := range list.Content {
+		values := Values{}
+		err := eachKey(fault, nil, func(key string, value *yaml.Node) error {
+			if key == "for" || key == "stages" {
+				return mistake(value, "%s holds for a whole step, not for one of its faults", key)
+			}
+			return s.readPart(values, key, value)
+		})
+		if faults = append(faults, values); err != nil {
+			return nil, err
+		}
+	}
+	return faults, nil
+}
+
+// readPart reads a setting of a step, or of one of its faults.
+func (s *Scenario) readPart(into Values, key string, node *yaml.Node) error {
+	if settingNamed(key).Whole {
+		return mistake(node, "%s holds for the whole scenario, not for a step", key)
+	}
+	return s.readValue(into, key, node)
 }
 
 func (s *Scenario) readValue(into Values, key string, node *yaml.Node) error {

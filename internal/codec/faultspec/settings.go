@@ -2,6 +2,7 @@
 package faultspec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -44,6 +45,11 @@ type spec struct {
 	control          network.Duration
 	stages           int
 	partition        bool
+	lab              Lab
+	// named is the first host that the aim names, with the way that its packets cross its own interfaces.
+	named    string
+	namedWay network.Direction
+	nodeDown string
 }
 
 // Watch says how the network is watched while faults are on.
@@ -59,16 +65,16 @@ type Watch struct {
 
 // Settings lists every setting, in the order in which help shows them.
 var Settings = []Setting{
-	{"netns", Single, "the network namespace, or in a lab the node, of that `NAME`", true, func(s *spec, v string) error { return keep(&s.namespace, v, word) }},
-	{"iface", List, "the interface of that `NAME`, where packets come in (repeatable)", true, func(s *spec, v string) error { return add(&s.Interfaces, v, word) }},
-	{"direction", Single, "the `WAY` across it: in, out or both (default in; both for a partition or DNS)", true, func(s *spec, v string) error { return keep(&s.Direction, v, direction) }},
+	{"netns", Single, "the network namespace, or in a lab the node, of that `NAME`", false, func(s *spec, v string) error { return keep(&s.namespace, v, word) }},
+	{"iface", List, "the interface of that `NAME`, or NODE:NAME, where packets come in (repeatable)", false, func(s *spec, v string) error { return add(&s.Interfaces, v, word) }},
+	{"direction", Single, "the `WAY` across it: in, out or both (default in; both for a partition or DNS)", false, func(s *spec, v string) error { return keep(&s.Direction, v, direction) }},
 	{"for", Single, "the `DURATION` of the fault, or of each step (default 1m; 10m with a command)", false, func(s *spec, v string) error { return keep(&s.For, v, duration) }},
 	{"flows", Single, "the `SHARE` of flows to hit: 0.1% to 100%, or \"1 of 3\" (default 100%)", false, func(s *spec, v string) error { return keep(&s.Share, v, share) }},
 	{"seed", Single, "the `NUMBER` that picks those flows (default: a new one)", false, func(s *spec, v string) error { return keep(&s.Seed, v, seed) }},
 	{"symmetric", Switch, "hit both directions of a flow, or neither", false, func(s *spec, v string) error { return keep(&s.Symmetric, v, boolean) }},
-	{"from", List, "aim at packets from an address or `PREFIX` (repeatable)", false, func(s *spec, v string) error { return add(&s.Aim.From, v, prefix) }},
-	{"to", List, "aim at packets to an address or `PREFIX` (repeatable)", false, func(s *spec, v string) error { return add(&s.Aim.To, v, prefix) }},
-	{"address", List, "aim at packets to or from an address or `PREFIX` (repeatable)", false, func(s *spec, v string) error { return add(&s.Aim.Addresses, v, prefix) }},
+	{"from", List, "aim at packets from an address, a `PREFIX` or a lab's host (repeatable)", false, func(s *spec, v string) error { return s.aim(&s.Aim.From, v, network.Out) }},
+	{"to", List, "aim at packets to an address, a `PREFIX` or a lab's host (repeatable)", false, func(s *spec, v string) error { return s.aim(&s.Aim.To, v, network.In) }},
+	{"address", List, "aim at packets to or from an address, a `PREFIX` or a lab's host (repeatable)", false, func(s *spec, v string) error { return s.aim(&s.Aim.Addresses, v, network.Both) }},
 	{"port", List, "aim at a `PORT` at either end: 443, 8000-8099, ssh or dns (repeatable)", false, func(s *spec, v string) error { return add(&s.Aim.Ports, v, portRange) }},
 	{"protocol", List, "aim at a `PROTOCOL`: tcp, udp, sctp, icmp, icmp6 or a number (repeatable)", false, func(s *spec, v string) error { return add(&s.Aim.Protocols, v, protocol) }},
 
@@ -82,11 +88,14 @@ var Settings = []Setting{
 	{"reorder", Single, "let a `SHARE` of their packets skip the delay (10ms, if none is given)", false, func(s *spec, v string) error { return keep(&s.Impairment.Reorder, v, share) }},
 	{"rate", Single, "limit them, together, to a `RATE` such as 10mbit", false, func(s *spec, v string) error { return keep(&s.Impairment.Rate, v, rate) }},
 	{"refuse-new", Switch, "drop the packets that open TCP connections", false, func(s *spec, v string) error { return keep(&s.Impairment.RefuseNew, v, boolean) }},
-	{"partition", List, "drop all to and from an address or `PREFIX` (repeatable)", false, func(s *spec, v string) error { s.partition = true; return add(&s.Aim.Addresses, v, prefix) }},
+	{"partition", List, "drop all to and from an address, a `PREFIX` or a lab's host (repeatable)", false, func(s *spec, v string) error { s.partition = true; return s.aim(&s.Aim.Addresses, v, network.Both) }},
 	{"dns-block", Switch, "drop DNS queries", false, func(s *spec, v string) error { return keep(&s.Impairment.DNS.Block, v, boolean) }},
 	{"dns-delay", Single, "delay DNS queries by a `DURATION`", false, func(s *spec, v string) error { return keep(&s.Impairment.DNS.Delay, v, duration) }},
-	{"dns-redirect", List, "answer DNS queries with an `ADDRESS` (repeatable)", false, func(s *spec, v string) error { return add(&s.Impairment.DNS.Redirect, v, address) }},
+	{"dns-redirect", List, "answer DNS queries with an `ADDRESS`, or those of a lab's host (repeatable)", false, func(s *spec, v string) error { return s.redirect(v) }},
 	{"dns-name", List, "only for a `DOMAIN` and the names below it (repeatable)", false, func(s *spec, v string) error { return add(&s.Impairment.DNS.Names, v, domain) }},
+	{"link-down", Switch, "in a lab, take the interfaces down", false, func(s *spec, v string) error { return keep(&s.Impairment.Down, v, boolean) }},
+	{"flap", Single, "in a lab, take them down and up again in each `DURATION`", false, func(s *spec, v string) error { return keep(&s.Impairment.Flap, v, duration) }},
+	{"node-down", Single, "in a lab, take down every link of the node or host of that `NAME`", false, func(s *spec, v string) error { return keep(&s.nodeDown, v, word) }},
 	{"lanes", Single, "the `KIND` of lane: netem or userspace (default: netem if the kernel has it)", true, func(s *spec, v string) error { return keep(&s.lanes, v, laneKind) }},
 
 	{"heartbeat", Single, "end the fault when this http, https or tcp `URL` stops answering", true, func(s *spec, v string) error { return keep(&s.Heartbeat, v, word) }},
@@ -210,6 +219,12 @@ func (s spec) fault() network.Fault {
 	}
 	if f.Impairment.Reorder > 0 && f.Impairment.Delay == 0 {
 		f.Impairment.Delay = network.Duration(overtaken)
+	}
+	if i := &f.Impairment; i.Down || i.Flap > 0 || s.nodeDown != "" {
+		i.Down, i.Loss, f.Direction = true, cmp.Or(i.Loss, downtime(*i)), cmp.Or(f.Direction, network.Both)
+	}
+	if f.Direction == "" && s.Interfaces == nil && s.namespace == "" && f.Impairment.DNS.IsZero() {
+		f.Direction = s.namedWay
 	}
 	if f.Direction == "" {
 		f.Direction = network.In

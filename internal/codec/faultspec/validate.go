@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
@@ -17,7 +18,9 @@ const (
 	longestFault  = network.Duration(7 * 24 * time.Hour)
 	longestDelay  = network.Duration(time.Minute)
 	longestJitter = network.Duration(2 * time.Second) // netem's is 2^31 ns
+	quickestFlap  = network.Duration(100 * time.Millisecond)
 	maxInterfaces = 16
+	maxAtOnce     = 64
 	maxAims       = 256
 	maxSteps      = 1000
 
@@ -25,7 +28,10 @@ const (
 	dnsPort = 53
 )
 
-var errNoImpairment = errors.New("the fault does nothing; give it a loss, delay, corrupt, duplicate, reorder, rate, refuse-new, partition or dns setting above zero")
+// ErrNoPlace says that a fault has no interface.
+var ErrNoPlace = errors.New("a fault needs an interface: give --iface NAME")
+
+var errNoImpairment = errors.New("the fault does nothing; give it a loss, delay, corrupt, duplicate, reorder, rate, refuse-new, partition, link-down or dns setting above zero")
 
 type objection struct {
 	applies bool
@@ -45,10 +51,11 @@ func firstOf(objections ...objection) error {
 func Validate(f *network.Fault) error {
 	if _, err := direction(string(f.Direction)); err != nil {
 		return fmt.Errorf("direction: %w", err)
+	} else if len(f.Interfaces) == 0 {
+		return ErrNoPlace
 	}
 	if err := firstOf(
-		objection{len(f.Interfaces) == 0, "a fault needs an interface: give --iface NAME"},
-		objection{len(f.Interfaces) > maxInterfaces, fmt.Sprintf("a fault takes at most %d interfaces", maxInterfaces)},
+		objection{len(f.Interfaces) > maxInterfaces && !f.Impairment.Down, fmt.Sprintf("a fault takes at most %d interfaces", maxInterfaces)},
 		objection{len(slices.Compact(slices.Sorted(slices.Values(f.Interfaces)))) < len(f.Interfaces), "an interface is named twice"},
 		objection{f.For <= 0 || f.For > longestFault, "for: every fault has an end, after more than 0s and at most 168h"},
 	); err != nil {
@@ -57,7 +64,19 @@ func Validate(f *network.Fault) error {
 	if err := validateChoice(f); err != nil {
 		return err
 	}
+	if f.Impairment.Down || f.Impairment.Flap != 0 {
+		return validateDown(f)
+	}
 	return validateImpairment(f.Impairment)
+}
+
+func validateDown(f *network.Fault) error {
+	i := f.Impairment
+	return firstOf(
+		objection{i.Flap != 0 && i.Flap < quickestFlap, fmt.Sprintf("flap: a period is at least %s", quickestFlap)},
+		objection{!reflect.DeepEqual(i, network.Impairment{Down: true, Flap: i.Flap, Loss: downtime(i)}), "a link that is down takes no other impairment"},
+		objection{f.Share != 1 || f.Direction != network.Both || !reflect.DeepEqual(f.Aim, network.Aim{}), "a link is down for all flows in both directions, so it takes no share, aim or direction"},
+	)
 }
 
 func validateChoice(f *network.Fault) error {
@@ -125,7 +144,7 @@ func Spare(f *network.Fault, s network.Service) {
 	byPort := slices.Contains(f.Aim.Ports, network.PortRange{First: s.Port, Last: s.Port})
 	byAddress := s.Address.IsValid() && len(f.Aim.Ports) == 0 &&
 		slices.Contains(slices.Concat(f.Aim.From, f.Aim.To, f.Aim.Addresses), netip.PrefixFrom(s.Address, s.Address.BitLen()))
-	if !byPort && !byAddress && !slices.Contains(f.Spared, s) {
+	if !byPort && !byAddress && !f.Impairment.Down && !slices.Contains(f.Spared, s) {
 		f.Spared = append(slices.Clip(f.Spared), s)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,23 +20,41 @@ import (
 
 // An Experiment is a plan, and where it runs. Fill it in, then call Prepare, Run and Close.
 type Experiment struct {
-	Plan    *faultspec.Plan
-	Options inject.Options
-	// Node is the name under which the faults are recorded, and Traces are where Options.Record puts them.
-	Node   string
-	Traces []string
-	// ProbeNamespace is where probes start, in the form of Options.Namespace.
+	Plan *faultspec.Plan
+	// Places holds the place of each Node that the plan's faults have.
+	Places map[string]*Place
+	// ProbeNamespace is where probes start, in the form of inject.Options.Namespace.
 	ProbeNamespace string
 	// Command, if set, makes the user's test, which runs once in each phase and ends it.
 	Command func(context.Context) *exec.Cmd
 	// Began is told when a phase is on.
 	Began func(*Phase)
 
-	preview   *Preview
-	checks    []*check
-	probes    []*probe
-	probeNS   *netns.Namespace
-	injection *inject.Injection
+	preview *Preview
+	checks  []*check
+	probes  []*probe
+	probeNS *netns.Namespace
+	steps   []faultspec.Step // with the checks' endpoints spared
+	stage   inject.Stage
+}
+
+// A Place is a namespace, or a node of a lab.
+type Place struct {
+	inject.Options
+	// Node is the name under which its faults are recorded, and Traces are where Record puts them.
+	Node   string
+	Traces []string
+}
+
+func (e *Experiment) place(node string) (string, inject.Options) {
+	return e.Places[node].Node, e.Places[node].Options
+}
+
+func (e *Experiment) stepName(i int) string {
+	if len(e.Plan.Steps) == 1 {
+		return "fault"
+	}
+	return fmt.Sprint("step ", i+1)
 }
 
 // An Outcome says how an experiment ended.
@@ -62,12 +81,14 @@ type Report struct {
 	Phases []*Phase `json:"phases"`
 }
 
-// A Phase is the control run, which has no Fault, or a step.
+// A Phase is the control run, which has no Fault, or a step. If that has several faults, Fault and
+// Expected are of the first, and the rest is of all.
 type Phase struct {
 	Name     string           `json:"name"`
 	Since    time.Time        `json:"since"`
 	Until    time.Time        `json:"until"`
 	Fault    *network.Fault   `json:"fault,omitempty"`
+	Faults   []network.Fault  `json:"faults,omitempty"`
 	Readings []inject.Reading `json:"readings,omitempty"`
 	Expected *Impact          `json:"expected,omitempty"`
 	Measured *Measured        `json:"measured,omitempty"`
@@ -100,7 +121,7 @@ type Preview struct {
 	Traces  []string         `json:"traces,omitempty"`
 }
 
-// A Step is a fault to come.
+// A Step is a fault to come. Those that are on together have one name.
 type Step struct {
 	Name     string        `json:"name"`
 	Fault    network.Fault `json:"fault"`
@@ -115,25 +136,28 @@ func (e *Experiment) Prepare(ctx context.Context) (*Preview, error) {
 	if err := e.prepareChecks(ctx); err != nil {
 		return nil, err
 	}
-	e.preview = &Preview{Control: network.Duration(e.Plan.Control), Checks: []string{}, Traces: e.Traces}
+	e.preview = &Preview{Control: network.Duration(e.Plan.Control), Checks: []string{}}
+	for _, place := range e.Places {
+		e.preview.Traces = slices.Compact(slices.Sorted(slices.Values(append(e.preview.Traces, place.Traces...))))
+	}
 	var endpoints []network.Service
 	for _, c := range e.checks {
 		e.preview.Checks, endpoints = append(e.preview.Checks, c.name), append(endpoints, c.endpoints...)
 	}
 	var refusal error
-	for i, fault := range e.Plan.Steps {
-		fault.Node = e.Node
-		for _, endpoint := range endpoints {
-			faultspec.Spare(&fault, endpoint)
+	for i, faults := range e.Plan.Steps {
+		e.steps = append(e.steps, slices.Clone(faults))
+		for j := range faults {
+			for _, endpoint := range endpoints {
+				faultspec.Spare(&e.steps[i][j], endpoint)
+			}
+			step := Step{Name: e.stepName(i), Fault: e.steps[i][j], Expected: expect(&faults[j])}
+			var options inject.Options
+			if step.Fault.Node, options = e.place(faults[j].Node); refusal == nil {
+				step.Lanes, refusal = inject.Check(step.Fault, options)
+			}
+			e.preview.Steps = append(e.preview.Steps, step)
 		}
-		step := Step{Name: "fault", Fault: fault, Expected: expect(&fault)}
-		if len(e.Plan.Steps) > 1 {
-			step.Name = fmt.Sprint("step ", i+1)
-		}
-		if refusal == nil {
-			step.Lanes, refusal = inject.Check(fault, e.Options)
-		}
-		e.preview.Steps = append(e.preview.Steps, step)
 	}
 	if refusal == nil {
 		refusal = e.prepareProbes(ctx)
@@ -170,7 +194,8 @@ func (e *Experiment) prepareProbes(ctx context.Context) (err error) {
 	if e.probeNS, err = open(e.ProbeNamespace); err != nil {
 		return err
 	}
-	node, err := open(e.Options.Namespace)
+	first := e.Places[e.Plan.Steps[0][0].Node]
+	node, err := open(first.Namespace)
 	if err != nil {
 		return err
 	}
@@ -180,7 +205,7 @@ func (e *Experiment) prepareProbes(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		if e.Options.Locate == nil {
+		if p.node = first.Node; first.Locate == nil {
 			p.locate(node)
 		}
 		e.probes = append(e.probes, p)
@@ -215,7 +240,7 @@ func (e *Experiment) Run(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	report := &Report{
-		Scenario: e.Plan.Name, Kernel: unix.ByteSliceToString(system.Release[:]), Seed: e.Plan.Steps[0].Seed,
+		Scenario: e.Plan.Name, Kernel: unix.ByteSliceToString(system.Release[:]), Seed: e.Plan.Steps[0][0].Seed,
 		Outcome: Completed, Checks: e.preview.Checks, Phases: []*Phase{},
 	}
 	if err := e.runWatched(ctx, entry.Halted(), report); err != nil {
@@ -251,7 +276,7 @@ func (e *Experiment) runWatched(ctx context.Context, halted <-chan struct{}, rep
 	if ctx.Err() != nil {
 		report.Outcome, report.Reason = endingOf(ctx).outcome, endingOf(ctx).reason
 	}
-	return errors.Join(err, e.stop("an error"))
+	return errors.Join(err, e.stage.Stop("an error"))
 }
 
 func (e *Experiment) checkAfter(ctx context.Context, report *Report) {

@@ -26,7 +26,7 @@ type Impact struct {
 
 func expect(f *network.Fault) Impact {
 	impact := Impact{Flows: f.Share, Connections: f.Share, Loss: f.Impairment.Loss}
-	oneWayAim := len(f.Aim.From)+len(f.Aim.To) > 0 || !f.Impairment.DNS.IsZero() || !f.Impairment.AffectsEveryPacket()
+	oneWayAim := f.Impairment.Down || len(f.Aim.From)+len(f.Aim.To) > 0 || !f.Impairment.DNS.IsZero() || !f.Impairment.AffectsEveryPacket()
 	if faultspec.MeetsReplies(f) && !f.Symmetric && !oneWayAim {
 		impact.Connections = 1 - (1-f.Share)*(1-f.Share)
 	}
@@ -64,7 +64,7 @@ type ProbeResult struct {
 	Mean     network.Duration `json:"mean"`
 	P99      network.Duration `json:"p99"`
 	Answers  []string         `json:"answers,omitempty"`
-	// Expected is nil without a fault, and where the probe's path is not known.
+	// Expected is nil unless there is just one fault, and where the probe's path is not known.
 	Expected *Forecast `json:"expected,omitempty"`
 }
 
@@ -98,16 +98,16 @@ func interfaceTo(address netip.Addr) (string, error) {
 }
 
 // timeout ends an attempt before TCP sends its SYN again, so that a loss shows as a failure.
-func timeout(fault *network.Fault) time.Duration {
-	const beforeRetransmission = 800 * time.Millisecond
-	if fault == nil {
-		return beforeRetransmission
+func timeout(faults []network.Fault) time.Duration {
+	wait := 800 * time.Millisecond
+	for _, fault := range faults {
+		i := fault.Impairment
+		wait += time.Duration(2*(i.Delay+4*i.Jitter) + i.DNS.Delay)
 	}
-	i := fault.Impairment
-	return beforeRetransmission + time.Duration(2*(i.Delay+4*i.Jitter)+i.DNS.Delay)
+	return wait
 }
 
-func (p *probe) summarise(attempts []*attempt, fault *network.Fault) ProbeResult {
+func (p *probe) summarise(attempts []*attempt, faults []network.Fault) ProbeResult {
 	result := ProbeResult{Probe: p.url, Attempts: len(attempts)}
 	var times []time.Duration
 	var total time.Duration
@@ -124,8 +124,8 @@ func (p *probe) summarise(attempts []*attempt, fault *network.Fault) ProbeResult
 	if slices.Sort(times); len(times) > 0 {
 		result.Median, result.Mean, result.P99 = rounded(times[len(times)/2]), rounded(total/time.Duration(len(times))), rounded(times[len(times)*99/100])
 	}
-	if fault != nil && p.routed {
-		result.Expected = p.forecast(attempts, fault)
+	if len(faults) == 1 && faults[0].Node == p.node && p.routed && !faults[0].Impairment.Down { // routes may go round a link that is down
+		result.Expected = p.forecast(attempts, &faults[0])
 	}
 	return result
 }

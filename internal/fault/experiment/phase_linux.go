@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -21,39 +22,41 @@ func (e *Experiment) runPhases(ctx context.Context, cancel context.CancelCauseFu
 			return err
 		}
 	}
-	for i, step := range e.preview.Steps {
+	for i, step := range e.steps {
 		if ctx.Err() != nil {
 			return nil
 		}
 		last := i == len(e.Plan.Steps)-1
-		phase := &Phase{Name: step.Name, Expected: &step.Expected}
-		if err := e.inject(phase, step.Fault, last); err != nil {
+		phase := &Phase{Name: e.stepName(i), Expected: new(expect(&step[0]))}
+		if err := e.inject(phase, step, last); err != nil {
 			return err
 		}
 		report.Phases = append(report.Phases, phase)
-		if err := e.runPhase(ctx, cancel, phase, time.Duration(step.Fault.For), last); err != nil {
+		if err := e.runPhase(ctx, cancel, phase, step.For(), last); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *Experiment) inject(phase *Phase, fault network.Fault, last bool) (err error) {
-	length := fault.For
-	if !last {
-		fault.For += faultspec.Handover
+func (e *Experiment) inject(phase *Phase, step faultspec.Step, last bool) error {
+	faults := slices.Clone(step)
+	for i := 0; i < len(faults) && !last; i++ {
+		faults[i].For += faultspec.Handover
 	}
-	if e.injection != nil {
-		err = e.injection.Change(fault)
-	} else {
-		e.injection, err = inject.Start(fault, e.Options)
-	}
-	if err != nil {
+	if err := e.stage.Set(faults, e.place); err != nil {
 		return err
 	}
-	status, err := e.injection.Status()
-	phase.Fault, status.Fault.For = &status.Fault, length
-	return err
+	for _, injection := range e.stage.On {
+		status, err := injection.Status()
+		if err != nil {
+			return err
+		}
+		status.Fault.For = step[0].For
+		phase.Faults = append(phase.Faults, status.Fault)
+	}
+	phase.Fault = &phase.Faults[0]
+	return nil
 }
 
 // runPhase lasts for length or, given a command, until that ends. The fault never lasts longer than
@@ -69,8 +72,8 @@ func (e *Experiment) runPhase(ctx context.Context, cancel context.CancelCauseFun
 		return err
 	}
 	var ended <-chan struct{}
-	if e.injection != nil {
-		ended = e.injection.Done()
+	if phase.Fault != nil {
+		ended = e.stage.Ended()
 	} else if exited != nil {
 		over = nil // a control run lasts as long as the command
 	}
@@ -85,7 +88,7 @@ func (e *Experiment) runPhase(ctx context.Context, cancel context.CancelCauseFun
 	}
 	stopProbes()
 	phase.Until = time.Now().UTC()
-	if e.injection != nil {
+	if phase.Fault != nil {
 		err = e.conclude(cancel, phase, reason, last || exited != nil || ctx.Err() != nil)
 	}
 	if exited != nil {
@@ -98,34 +101,29 @@ func (e *Experiment) runPhase(ctx context.Context, cancel context.CancelCauseFun
 }
 
 // conclude reads the step's counters, after it has stopped the fault if it is to.
-func (e *Experiment) conclude(cancel context.CancelCauseFunc, phase *Phase, reason string, stop bool) error {
-	injection := e.injection
-	var failure error
+func (e *Experiment) conclude(cancel context.CancelCauseFunc, phase *Phase, reason string, stop bool) (failure error) {
+	on := e.stage.On
 	if stop {
-		failure = e.stop(reason)
+		failure = e.stage.Stop(reason)
 	}
-	status, err := injection.Status()
-	if why := status.Fault.Reason; status.Fault.State == network.FaultEnded {
-		phase.Until, failure = status.Until, errors.Join(failure, e.stop(reason))
-		if why != reason && why != inject.ReasonTime {
-			cancel(ending{Stopped, why})
+	for i, injection := range on {
+		status, err := injection.Status()
+		if why := status.Fault.Reason; status.Fault.State == network.FaultEnded {
+			phase.Until, failure = status.Until, errors.Join(failure, e.stage.Stop(reason))
+			if why != reason && why != inject.ReasonTime {
+				cancel(ending{Stopped, why})
+			}
 		}
+		phase.Readings, failure = append(phase.Readings, status.Readings...), errors.Join(failure, err)
+		phase.warn(measure(status.Readings), phase.Faults[i].Impairment)
 	}
-	phase.Readings, phase.Measured = status.Readings, new(measure(status.Readings))
-	phase.warn()
-	return errors.Join(failure, err)
+	phase.Measured = new(measure(phase.Readings))
+	return failure
 }
 
-func (e *Experiment) stop(reason string) (err error) {
-	if e.injection != nil {
-		err, e.injection = e.injection.StopFor(reason), nil
-	}
-	return err
-}
-
-func (p *Phase) warn() {
-	m, i := p.Measured, p.Fault.Impairment
+func (p *Phase) warn(m Measured, i network.Impairment) {
 	switch {
+	case i.Down: // nothing counts its packets
 	case m.Aimed == 0:
 		p.Warnings = append(p.Warnings, "the fault did not bite: no packet matched its interface, direction and aim")
 	case m.Chosen == 0:
@@ -146,21 +144,21 @@ func (e *Experiment) startProbes(ctx context.Context, phase *Phase) (stop func()
 	var running sync.WaitGroup
 	results := make([]ProbeResult, len(e.probes))
 	for i, p := range e.probes {
-		running.Go(func() { results[i] = p.summarise(p.run(ctx, timeout(phase.Fault)), phase.Fault) })
+		running.Go(func() { results[i] = p.summarise(p.run(ctx, timeout(phase.Faults)), phase.Faults) })
 	}
 	return func() {
 		cancel()
 		running.Wait()
 		phase.Probes = results
 		if len(results) > 0 && results[0].Attempts == 0 {
-			phase.Warnings = append(phase.Warnings, fmt.Sprintf("too short for probes, which need more than %s", timeout(phase.Fault)))
+			phase.Warnings = append(phase.Warnings, fmt.Sprintf("too short for probes, which need more than %s", timeout(phase.Faults)))
 		}
 	}
 }
 
 // startCommand returns a channel for the command's exit status, or nil if there is no command.
 func (e *Experiment) startCommand(ctx context.Context) (exited chan int, err error) {
-	const signalled, grace = 128, 2 * time.Second
+	const signalled, grace = 128, 5 * time.Second
 	if e.Command != nil && ctx.Err() == nil {
 		cmd := e.Command(ctx)
 		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, grace

@@ -34,7 +34,8 @@ type probe struct {
 	try      func(context.Context, *attempt) error
 	// The interfaces of the faulty node that lead to the source and to the target; "" if it is that node.
 	toSource, toTarget string
-	routed             bool // those are known
+	node               string // its name
+	routed             bool   // those are known
 }
 
 type attempt struct {

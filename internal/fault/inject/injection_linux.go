@@ -41,6 +41,9 @@ type Options struct {
 	// interfaces, going network.In or network.Out, can be caught. A userspace switch reads its ports
 	// before any kernel hook, so what comes in on its port must be caught going out of the peer.
 	Locate func(iface string, way network.Direction) (Site, error)
+	// HoldDown, if set, allows faults that take links down. It keeps the fault's interfaces down for as
+	// long as a lease, from now, and must bring them back by itself after that. Zero ends the lease.
+	HoldDown func(fault network.Fault, lease time.Duration) error
 	// Lanes is "netem" or "userspace". Empty means netem where that will do.
 	Lanes string
 	// Record, if set, is told when the fault begins, changes and ends. Its error ends the fault.
@@ -51,10 +54,13 @@ type Options struct {
 type Injection struct {
 	options  Options
 	stations []*station
-	entry    *rundir.Registration
-	until    atomic.Pointer[time.Time]
-	stop     chan string // a reason to end
-	done     chan struct{}
+	// down is the fault, if it takes links down, and begun is when it began. It then has no stations.
+	down  *network.Fault
+	begun time.Time
+	entry *rundir.Registration
+	until atomic.Pointer[time.Time]
+	stop  chan string // a reason to end
+	done  chan struct{}
 
 	mu     sync.Mutex // guards the rest, and the stations' lanes
 	status Status
@@ -71,6 +77,11 @@ func Check(fault network.Fault, options Options) (lanes string, err error) {
 func prepare(fault *network.Fault, options Options) ([]*station, lane.Kind, error) {
 	if err := faultspec.Validate(fault); err != nil {
 		return nil, "", err
+	}
+	if fault.Impairment.Down && options.HoldDown == nil {
+		return nil, "", errors.New("links can be taken down only in a lab")
+	} else if fault.Impairment.Down {
+		return nil, "", options.HoldDown(*fault, 0)
 	}
 	stations, err := locate(fault, options)
 	if err != nil {
@@ -90,6 +101,9 @@ func Start(fault network.Fault, options Options) (*Injection, error) {
 	}
 	fault.ID = cmp.Or(fault.ID, strings.ToLower(rand.Text()[:6]))
 	j := &Injection{options: options, stations: stations, stop: make(chan string, 1), done: make(chan struct{})}
+	if j.begun = time.Now(); fault.Impairment.Down {
+		j.down = &fault
+	}
 	if err = j.apply(fault, network.FaultBegun, kind); err == nil {
 		j.entry, err = rundir.Register(faultspec.FaultEntry, j.status)
 	}
@@ -150,10 +164,29 @@ func (j *Injection) record(at time.Time) error {
 func (j *Injection) renew() (expiry time.Time, err error) {
 	now := time.Now()
 	lease := min(LeaseTime, j.until.Load().Sub(now))
+	return now.Add(lease), j.grant(lease)
+}
+
+func (j *Injection) grant(lease time.Duration) (err error) {
 	for _, s := range j.stations {
 		err = errors.Join(err, s.renew(lease))
 	}
-	return now.Add(lease), err
+	if j.down == nil {
+		return err
+	}
+	if up, _ := j.phase(); up {
+		lease = 0
+	}
+	return j.options.HoldDown(*j.down, max(lease, 0))
+}
+
+// phase says whether a link that flaps is up now, and how soon that changes.
+func (j *Injection) phase() (up bool, left time.Duration) {
+	if j.down == nil || j.down.Impairment.Flap == 0 {
+		return false, LeaseTime
+	}
+	half, since := time.Duration(j.down.Impairment.Flap)/2, time.Since(j.begun)
+	return since/half%2 == 1, half - since%half
 }
 
 // keep renews the lease until there is a reason to end. A lease that has lapsed is not taken up
@@ -162,11 +195,12 @@ func (j *Injection) keep(expiry time.Time) {
 	var reason string
 	var err error
 	for reason == "" && err == nil {
+		_, turn := j.phase()
 		select {
 		case reason = <-j.stop:
 		case <-j.entry.Halted():
 			reason = ReasonHalted
-		case <-time.After(min(renewEvery, time.Until(*j.until.Load()))):
+		case <-time.After(min(renewEvery, turn, time.Until(*j.until.Load()))):
 			switch now := time.Now(); {
 			case now.After(expiry) && expiry.Before(*j.until.Load()):
 				reason = ReasonLapsed
@@ -178,10 +212,7 @@ func (j *Injection) keep(expiry time.Time) {
 		}
 	}
 	ended := time.Now()
-	for _, s := range j.stations {
-		err = errors.Join(err, s.renew(0))
-	}
-	if expiry.Before(ended) {
+	if err = errors.Join(err, j.grant(0)); expiry.Before(ended) {
 		ended = expiry
 	}
 	j.finish(ended, cmp.Or(reason, "its lease could not be renewed"), err)
@@ -226,8 +257,8 @@ func (j *Injection) Change(fault network.Fault) error {
 	before := j.status.Fault
 	if j.ended() {
 		return fmt.Errorf("the fault has ended: %s", before.Reason)
-	} else if !slices.Equal(fault.Interfaces, before.Interfaces) || fault.Direction != before.Direction {
-		return errors.New("a fault cannot change its interfaces or its direction")
+	} else if !samePlace(&fault, &before) {
+		return errors.New("a fault cannot change its interfaces, its direction, or whether its links are down")
 	}
 	kind, err := admit(j.stations, fault.Impairment, j.options.Lanes)
 	if err != nil {
@@ -241,6 +272,12 @@ func (j *Injection) Change(fault network.Fault) error {
 		j.request("a change failed")
 	}
 	return err
+}
+
+// samePlace reports whether one fault can be changed into another.
+func samePlace(a, b *network.Fault) bool {
+	return slices.Equal(a.Interfaces, b.Interfaces) && a.Direction == b.Direction &&
+		a.Impairment.Down == b.Impairment.Down && a.Impairment.Flap == b.Impairment.Flap
 }
 
 func (j *Injection) request(reason string) {

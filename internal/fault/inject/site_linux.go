@@ -90,7 +90,7 @@ func (s *station) add(site, label Site) (err error) {
 
 // admit refuses what the interfaces, the process or the kernel cannot do. It returns the kind of lane.
 func admit(stations []*station, impairment network.Impairment, wanted string) (lane.Kind, error) {
-	if !lane.Needed(impairment) {
+	if !lane.Needed(impairment) || impairment.Down {
 		return "", requireCapabilities("CAP_NET_ADMIN", unix.CAP_NET_ADMIN)
 	}
 	for _, s := range stations {

@@ -1,7 +1,9 @@
 package lane
 
 import (
+	"bytes"
 	"errors"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,13 +14,18 @@ import (
 	"github.com/med/med/network"
 )
 
+// TicketPrefix begins the source MAC address of a frame whose own is kept for it until it is back.
+const TicketPrefix = "\x7e\x6d"
+
 // A userspaceLane does in this process what netem does in the kernel, and acts on DNS queries.
 type userspaceLane struct {
 	in, out *socket
 	back    *socket // the exit that leads the opposite way, if answers are forged
-	dice    *dice
-	queue   *queue
-	reader  sync.WaitGroup
+	// asker is who gets the answer to a query that has a ticket for its source.
+	asker  net.HardwareAddr
+	dice   *dice
+	queue  *queue
+	reader sync.WaitGroup
 
 	passed, dropped, overrun, corrupted, duplicated, answered atomic.Uint64
 }
@@ -30,7 +37,7 @@ func (l *Lanes) startUserspace(fault *network.Fault) error {
 	}
 	return l.inner.Do(func() (err error) {
 		for i, w := range l.wirings[:count] {
-			lane := &userspaceLane{dice: newDice(fault.Impairment, fault.Seed, uint64(i))}
+			lane := &userspaceLane{dice: newDice(fault.Impairment, fault.Seed, uint64(i)), asker: w.sender}
 			if lane.queue, err = newQueue(); err != nil {
 				return err
 			}
@@ -118,6 +125,9 @@ func (u *userspaceLane) impairQuery(packet []byte, pass func([]byte)) {
 		if err != nil {
 			u.dropped.Add(1)
 			return
+		}
+		if bytes.HasPrefix(frame, []byte(TicketPrefix)) {
+			copy(frame, u.asker)
 		}
 		u.answered.Add(1)
 		u.sendAfter(time.Now(), time.Duration(fault.Delay), append(make([]byte, headerSize), frame...), u.sender(u.back))

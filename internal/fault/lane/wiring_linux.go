@@ -8,6 +8,7 @@ import (
 	"os"
 	"unsafe"
 
+	"github.com/gopacket/gopacket/layers"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -28,10 +29,17 @@ type pair struct {
 }
 
 // wiring is the way into a lane and the way out.
-type wiring struct{ entry, exit pair }
+type wiring struct {
+	entry, exit pair
+	// sender is an address that reaches whoever sends into it.
+	sender net.HardwareAddr
+}
 
 func newWiring(outer, inner *netns.Namespace, name string, place Place, offload bool) (wiring, error) {
-	w := wiring{entry: pair{name: name + "i"}, exit: pair{name: name + "o"}}
+	w := wiring{entry: pair{name: name + "i"}, exit: pair{name: name + "o"}, sender: place.Link.Attrs().HardwareAddr}
+	if place.Way == network.In {
+		w.sender = layers.EthernetBroadcast
+	}
 	err := outer.Do(func() error {
 		// With the interface's own address, the exit tells frames for this host from others as that does.
 		if err := errors.Join(w.entry.add(inner, nil), w.exit.add(inner, place.Link.Attrs().HardwareAddr)); err != nil {

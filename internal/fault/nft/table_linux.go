@@ -121,6 +121,17 @@ func (b *Batch) EtherTypeSet(name string) {
 		number(unix.NFTA_SET_KEY_TYPE, nftables.TypeEtherType.GetNFTMagic()))
 }
 
+// Map makes a map from 32-bit keys, which rules fill. An element goes some time after it was last put there.
+func (b *Batch) Map(name string, value nftables.SetDatatype, timeout time.Duration) {
+	const most = 1 << 16
+	b.add(unix.NFT_MSG_NEWSET, netlink.Create, text(unix.NFTA_SET_NAME, name), number(unix.NFTA_SET_ID, uint32(len(b.messages))+1),
+		number(unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP|unix.NFT_SET_TIMEOUT|unix.NFT_SET_EVAL),
+		number(unix.NFTA_SET_KEY_LEN, 4), number(unix.NFTA_SET_KEY_TYPE, nftables.TypeMark.GetNFTMagic()),
+		number(unix.NFTA_SET_DATA_LEN, value.Bytes), number(unix.NFTA_SET_DATA_TYPE, value.GetNFTMagic()),
+		netlink.Attribute{Type: unix.NFTA_SET_TIMEOUT, Data: binary.BigEndian.AppendUint64(nil, uint64(timeout.Milliseconds()))},
+		nested(unix.NFTA_SET_DESC, number(unix.NFTA_SET_DESC_SIZE, most)))
+}
+
 // Refill leaves a set with just these elements, for a time. Adding an element again would not renew it.
 func (b *Batch) Refill(set string, timeout time.Duration, keys ...uint16) {
 	b.add(unix.NFT_MSG_DELSETELEM, 0, text(unix.NFTA_SET_ELEM_LIST_SET, set))

@@ -48,9 +48,9 @@ type chooser struct {
 }
 
 // write writes the chains, last first, and returns the name of the first.
-func (c chooser) write(divert int) string {
+func (c chooser) write(entry int) string {
 	aim := c.fault.Aim
-	next := c.hash(c.hit(divert))
+	next := c.hash(c.hit(entry))
 	next = c.require("from", next, addresses(aim.From, source))
 	next = c.require("to", next, addresses(aim.To, destination))
 	next = c.require("address", next, addresses(aim.Addresses, source, destination))
@@ -135,7 +135,7 @@ func (c chooser) impaired(version ipVersion, ported bool) nft.Expr {
 	return lane(source, destination)
 }
 
-func (c chooser) hit(divert int) string {
+func (c chooser) hit(entry int) string {
 	const tcpFlags, syn, ack = 13, 0x02, 0x10
 	chain := c.chain("hit")
 	c.batch.NamedRule(chain, countChosen, nft.Count())
@@ -145,8 +145,10 @@ func (c chooser) hit(divert int) string {
 	}
 	if c.fault.Impairment.Loss == 1 {
 		c.batch.NamedRule(chain, countDropped, nft.Count(), nft.Drop())
-	} else if divert != 0 {
-		c.batch.Rule(chain, nft.Forward(divert))
+	} else if entry != 0 {
+		lane := c.chain("lane")
+		divert(c.batch, lane, entry)
+		c.batch.Rule(chain, nft.Goto(lane))
 	}
 	return chain
 }

@@ -19,7 +19,7 @@ import (
 
 // Each fault in a namespace takes a slot, which gives it a table name, a place in the order of
 // chains, and a mark. A packet that returns from a lane meets the hook a second time. Its mark takes
-// it past the faults that it has met, and the fault that set the mark clears it.
+// it past the faults that it has met, and the fault that set the mark gives it its own again.
 const (
 	slots         = 64
 	firstMark     = 0x6d656400 // "med"
@@ -49,6 +49,7 @@ func Open(ns *netns.Namespace, points []Point) (*Table, error) {
 	}
 	batch := t.table.Batch()
 	batch.EtherTypeSet(leaseSet)
+	addStash(batch)
 	for i, point := range points {
 		hook := nft.Ingress
 		if point.Way == network.Out {
@@ -88,7 +89,9 @@ func (t *Table) Apply(fault *network.Fault, points []Point) error {
 	batch.FlushRules()
 	for i, point := range points {
 		hook := chainName("hook", i)
-		batch.Rule(hook, nft.Meta(expr.MetaKeyMARK), nft.Is(nft.Native32(t.Mark())), nft.SetMark(0), nft.Accept())
+		back := nft.Join(nft.Meta(expr.MetaKeyMARK), nft.Is(nft.Native32(t.Mark())))
+		batch.Rule(hook, back, redeem(), nft.Accept())
+		batch.Rule(hook, back, nft.SetMark(0), nft.Accept())
 		batch.Rule(hook, nft.Meta(expr.MetaKeyMARK), nft.ToBig(), nft.Within(nft.Big32(t.Mark()), nft.Big32(firstMark+slots)), nft.Accept())
 		first := chooser{batch, fault, i}.write(point.Divert)
 		batch.Rule(hook, nft.Meta(expr.MetaKeyPROTOCOL), nft.Of(&expr.Lookup{SourceRegister: nft.Register, SetName: leaseSet}), nft.Goto(first))

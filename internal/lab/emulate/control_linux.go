@@ -19,6 +19,11 @@ func (l *Lab) answer(request labctl.Request) (reply labctl.Reply, err error) {
 	err = l.do(l.life, func(ctx context.Context) (err error) {
 		var iface plan.Iface
 		switch {
+		case request.Names:
+			reply.Names = l.names()
+			return nil
+		case request.Hold != nil:
+			return l.hold(request.Node, *request.Hold)
 		case request.Node == "":
 			reply, err = l.answerSeek(ctx, request.Seek)
 			return err

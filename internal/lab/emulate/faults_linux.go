@@ -38,8 +38,10 @@ func (l *Lab) setFaults(recorded []network.Fault, removed map[plan.Iface]bool) (
 	return omissions
 }
 
-// standing returns a fault that lasts as long as any may, so that the lab's clock ends it.
+// standing returns a fault that lasts as long as any may, so that the lab's clock ends it. Links that
+// were down lose all packets.
 func standing(f network.Fault) network.Fault {
+	f.Impairment.Down = f.Impairment.Flap > 0
 	f.For, f.State = network.Duration(7*24*time.Hour), ""
 	return f
 }

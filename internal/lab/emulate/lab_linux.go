@@ -55,6 +55,7 @@ type Lab struct {
 	fabric    *fabric.Fabric
 	bridges   bridges.Set
 	faults    map[string]*fault
+	holds     map[string]*hold // by the ID of their fault
 
 	network   *model.Network
 	loaded    *model.Network // the timeline's, if the switches hold what it did at its last Mark
@@ -86,7 +87,7 @@ func start(ctx context.Context, recording *playback.Recording, options Options, 
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{done: make(chan struct{}), moved: make(chan struct{}), recording: recording, faults: map[string]*fault{}}
+	l := &Lab{done: make(chan struct{}), moved: make(chan struct{}), recording: recording, faults: map[string]*fault{}, holds: map[string]*hold{}}
 	l.timeline, l.planner = timeline.New(l.recording), plan.Planner{Abilities: abilities(), NoHosts: options.NoHosts}
 	if l.entry, err = rundir.Register(labctl.Kind, time.Now()); err != nil {
 		return nil, err
@@ -187,7 +188,7 @@ func (l *Lab) Exec(node string, cmd *exec.Cmd) error {
 	})
 }
 
-// Done is closed when the lab is gone, by Close or by "med halt".
+// Done is closed when the lab is gone, by Close, by "med halt" or by the death of its Open vSwitch.
 func (l *Lab) Done() <-chan struct{} { return l.done }
 
 // Err returns ErrClosed once the lab has begun to end, and nil until then.
@@ -198,7 +199,8 @@ func (l *Lab) Err() error {
 	return nil
 }
 
-// Close ends the lab, and returns when its processes and files are gone. A second Close is harmless.
+// Close ends the lab, and returns when its processes and files are gone. Its error says if Open vSwitch
+// had died, which ends a lab. A second Close is harmless.
 func (l *Lab) Close() error {
 	l.end()
 	<-l.done
@@ -224,11 +226,12 @@ func (l *Lab) closeAtEnd() {
 		closing.Go(l.fabric.Close)
 	}
 	if l.bridges.OVS != nil {
+		l.closeErr = l.bridges.OVS.Err()
 		l.bridges.OVS.Close()
 	}
 	closing.Wait()
 	if l.box != nil {
 		l.box.Close()
 	}
-	l.closeErr = l.entry.Close()
+	l.closeErr = errors.Join(l.closeErr, l.entry.Close())
 }

@@ -72,6 +72,9 @@ func (l *Lab) apply(w *model.Network, faults []network.Fault, untouched func(*mo
 		return err
 	}
 	l.network, l.plan = w, p
+	if err := l.box.SetHosts(l.hostsFile()); err != nil {
+		return err
+	}
 	// Rules are loaded while cables are laid. Open vSwitch is also quicker before it has ports to poll.
 	var removed map[plan.Iface]bool
 	var refusedRules []string
@@ -115,6 +118,10 @@ func (l *Lab) loadSwitches(ctx context.Context, p *plan.Plan, untouched func(*mo
 		if l.bridges.OVS, err = ovs.Start(ctx, options); err != nil {
 			return nil, err
 		}
+		go func(ended <-chan struct{}) {
+			<-ended
+			l.end()
+		}(l.bridges.OVS.Ended())
 	}
 	if err := l.bridges.AddBridges(ctx, p); err != nil {
 		return nil, err

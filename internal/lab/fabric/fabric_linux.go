@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/vishvananda/netlink"
@@ -32,6 +34,8 @@ type Fabric struct {
 	relay  *relay
 	// fresh holds the interfaces that have been made, or have come up, since the last Finish.
 	fresh map[plan.Iface]bool
+	// down holds the interfaces that are kept down, whatever a plan says.
+	down map[plan.Iface]bool
 }
 
 // A Space is one of the lab's network namespaces.
@@ -150,7 +154,7 @@ func (f *Fabric) Finish(ctx context.Context, p *plan.Plan) (omissions []string, 
 	var work errgroup.Group
 	work.SetLimit(workers)
 	for _, h := range p.Hosts {
-		work.Go(func() error { return f.setHost(p, h) })
+		work.Go(func() error { return f.setHost(h) })
 	}
 	changed := map[string]bool{}
 	for iface := range f.fresh {
@@ -167,6 +171,26 @@ func (f *Fabric) Finish(ctx context.Context, p *plan.Plan) (omissions []string, 
 		omissions = append(omissions, f.spaces[r.Space].omissions(r)...)
 	}
 	return omissions, nil
+}
+
+// HoldDown keeps some interfaces of the last plan down, and no others. One that comes back gets what the
+// kernel took from it and from its peer, such as routes.
+func (f *Fabric) HoldDown(ctx context.Context, p *plan.Plan, down map[plan.Iface]bool) error {
+	before := f.down
+	f.down = down
+	released := false
+	for _, cable := range p.Cables {
+		if slices.ContainsFunc(cable[:], func(end plan.Iface) bool { return before[end] && !down[end] }) {
+			f.fresh[cable[0]], f.fresh[cable[1]], released = true, true, true
+		}
+	}
+	if !released && !maps.Equal(before, down) {
+		return f.setLinks(p, true)
+	} else if !released {
+		return nil
+	}
+	_, err := f.Finish(ctx, p) // the kernel refuses what it did before, and the routes of links that are still down
+	return err
 }
 
 // Send puts a frame on the wire from an interface.

@@ -15,7 +15,7 @@ import (
 // defaultMetric is high, so that a default route which the user adds comes first.
 const defaultMetric = 10_000
 
-func (f *Fabric) setHost(p *plan.Plan, h *plan.Host) error {
+func (f *Fabric) setHost(h *plan.Host) error {
 	s := f.spaces[h.Space]
 	for i, nic := range h.NICs {
 		old := s.nics[nic.Name]
@@ -23,7 +23,7 @@ func (f *Fabric) setHost(p *plan.Plan, h *plan.Host) error {
 			continue
 		}
 		s.nics[nic.Name] = nic
-		if err := s.setNIC(f.links[nic.Iface], old, nic, defaultMetric+i, p.Links[nic.Iface].Up); err != nil {
+		if err := s.setNIC(f.links[nic.Iface], old, nic, defaultMetric+i, f.links[nic.Iface].Up); err != nil {
 			return fmt.Errorf("setting up the host %s: %w", h.Space, err)
 		}
 	}

@@ -130,6 +130,7 @@ func (f *Fabric) setLinks(p *plan.Plan, taps bool) error {
 		}
 	}
 	for iface, want := range p.Links {
+		want.Up = want.Up && !f.down[iface]
 		space := f.spaces[iface.Space]
 		have, ok := f.links[iface]
 		if !ok && !taps {
@@ -175,7 +176,7 @@ func (f *Fabric) awaitCarriers(ctx context.Context, p *plan.Plan) error {
 		if !f.fresh[cable[0]] && !f.fresh[cable[1]] {
 			continue
 		}
-		want := p.Links[cable[0]].Up && p.Links[cable[1]].Up
+		want := f.links[cable[0]].Up && f.links[cable[1]].Up
 		for _, end := range cable {
 			for ctx.Err() == nil && time.Now().Before(deadline) {
 				now, err := f.spaces[end.Space].Netlink.LinkByIndex(f.links[end].index)

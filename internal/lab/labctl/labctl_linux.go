@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/med/med/internal/codec/faultspec"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/internal/sys/rundir"
 	"github.com/med/med/internal/sys/sockets"
@@ -29,12 +30,22 @@ const (
 	socketFile = "lab.sock"
 )
 
-// A Request asks for one thing: a move in time, a node's namespace, or a place on a node's link.
+// A Request asks for one thing: a move in time, a node's namespace, a place on a node's link, to
+// hold a node's links down, or the lab's names.
 type Request struct {
-	Seek string            `json:"seek,omitempty"`
-	Node string            `json:"node,omitempty"`
-	Port string            `json:"port,omitempty"`
-	Way  network.Direction `json:"way,omitempty"`
+	Seek  string            `json:"seek,omitempty"`
+	Node  string            `json:"node,omitempty"`
+	Port  string            `json:"port,omitempty"`
+	Way   network.Direction `json:"way,omitempty"`
+	Hold  *Hold             `json:"hold,omitempty"`
+	Names bool              `json:"names,omitempty"`
+}
+
+// A Hold keeps ports down for a fault, until its lease is over.
+type Hold struct {
+	Fault string        `json:"fault"`
+	Ports []string      `json:"ports"`
+	Lease time.Duration `json:"lease"`
 }
 
 // A Reply answers a Request.
@@ -49,6 +60,8 @@ type Reply struct {
 	Namespace string            `json:"namespace,omitempty"`
 	Interface string            `json:"interface,omitempty"`
 	Way       network.Direction `json:"way,omitempty"`
+
+	Names faultspec.Lab `json:"names,omitzero"`
 }
 
 // Serve answers requests to the lab of a folder, until the listener is closed.

@@ -157,3 +157,6 @@ func (nic *NIC) isNear(p *Plan, o owner) bool {
 	}
 	return false
 }
+
+// Port returns the port that the interface is plugged into.
+func (nic *NIC) Port() *Port { return nic.port }

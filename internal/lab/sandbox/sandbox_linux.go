@@ -1,12 +1,14 @@
 package sandbox
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +33,8 @@ type Sandbox struct {
 	init       *exec.Cmd
 	lifeline   io.Closer
 	mount, pid *os.File
+	// machineHosts is the machine's own hosts file, and hosts what is before it in the sandbox's.
+	machineHosts, hosts []byte
 }
 
 // New makes a sandbox that removes dir when it ends.
@@ -62,6 +66,11 @@ func (s *Sandbox) startInit() error {
 	_ = os.Mkdir(netns.NamedDir, 0o755)
 	_ = unix.Mount("", names, "", unix.MS_SHARED, "")
 	_ = unix.Mount(names, netns.NamedDir, "", unix.MS_BIND, "")
+	s.machineHosts, _ = os.ReadFile(hostsFile) // a machine may have none
+	if err := s.SetHosts(nil); err != nil {
+		return err
+	}
+	_ = unix.Mount(filepath.Join(s.dir, "hosts"), hostsFile, "", unix.MS_BIND, "")
 
 	cmd := exec.Command("/bin/sh", "-c", initScript, "med-lab", s.dir)
 	cmd.Dir, cmd.Env = "/", []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin:" + os.Getenv("PATH")}
@@ -88,6 +97,17 @@ func (s *Sandbox) startInit() error {
 		}
 		return err
 	})
+}
+
+const hostsFile = "/etc/hosts"
+
+// SetHosts puts lines at the top of /etc/hosts, as the sandbox sees that. Calls must not overlap.
+func (s *Sandbox) SetHosts(lines []byte) error {
+	if s.hosts != nil && bytes.Equal(lines, s.hosts) {
+		return nil
+	}
+	s.hosts = lines
+	return os.WriteFile(filepath.Join(s.dir, "hosts"), slices.Concat(lines, s.machineHosts), 0o644)
 }
 
 // NetPath returns where processes inside the sandbox of dir find a named network namespace.

@@ -49,7 +49,7 @@ type Instance struct {
 }
 
 type daemon struct {
-	process *os.Process
+	command *exec.Cmd
 	ended   chan struct{}
 }
 
@@ -105,7 +105,7 @@ func (in *Instance) startDaemon(ctx context.Context, launch func(*exec.Cmd) erro
 	if err := launch(cmd); err != nil {
 		return err
 	}
-	d := daemon{cmd.Process, make(chan struct{})}
+	d := daemon{cmd, make(chan struct{})}
 	in.daemons = append(in.daemons, d)
 	go func() {
 		_ = cmd.Wait() // it ends only by a signal, or with the reason in its log
@@ -124,6 +124,34 @@ func (in *Instance) startDaemon(ctx context.Context, launch func(*exec.Cmd) erro
 	return nil
 }
 
+// Ended returns a channel that is closed when a daemon has ended, by Close or by itself.
+func (in *Instance) Ended() <-chan struct{} {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		select {
+		case <-in.daemons[0].ended:
+		case <-in.daemons[1].ended:
+		}
+	}()
+	return ended
+}
+
+// Err says, before Close, which daemon has died and what it last said.
+func (in *Instance) Err() error {
+	for _, d := range in.daemons {
+		select {
+		case <-d.ended:
+			program := filepath.Base(d.command.Path)
+			log, _ := os.ReadFile(filepath.Join(in.Dir, program+".log"))
+			log = bytes.TrimSpace(log)
+			return fmt.Errorf("%s has died (%v); its log ends with %q", program, d.command.ProcessState, log[bytes.LastIndexByte(log, '\n')+1:])
+		default:
+		}
+	}
+	return nil
+}
+
 // AddBridge adds a bridge that holds no rule, hidden or not, and speaks every OpenFlow version.
 // More is further arguments of ovs-vsctl: settings of the bridge, then other commands after "--".
 func (in *Instance) AddBridge(ctx context.Context, name string, more ...string) error {
@@ -137,7 +165,7 @@ func (in *Instance) Close() error {
 	var sockets []int
 	for _, d := range in.daemons {
 		sockets = append(sockets, d.packetSockets()...)
-		_ = d.process.Kill() // fails only if it has ended
+		_ = d.command.Process.Kill() // fails only if it has ended
 	}
 	for _, d := range in.daemons {
 		<-d.ended
@@ -155,8 +183,8 @@ func (in *Instance) Close() error {
 // holds the last copies can wait for all at once.
 func (d daemon) packetSockets() (sockets []int) {
 	const most = 4000 // each close takes a thread
-	files, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.process.Pid))
-	_ = d.process.WithHandle(func(pidfd uintptr) {
+	files, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", d.command.Process.Pid))
+	_ = d.command.Process.WithHandle(func(pidfd uintptr) {
 		for _, file := range files {
 			theirs, _ := strconv.Atoi(file.Name())
 			fd, err := unix.PidfdGetfd(int(pidfd), theirs, 0)

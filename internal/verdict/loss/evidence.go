@@ -55,8 +55,9 @@ func (v *evidence) explains(f *verdict.Finding) bool {
 	return false
 }
 
-// count takes a packet where it is first seen to arrive, while the model is as it was then.
-func (v *evidence) count(o *oracle, s *sighting) {
+// count takes an arrival, while the model is as it was then. A packet with a journey counts once it is
+// bound for a finding or has come to its nodes. Any other counts where it enters the network, if it may be.
+func (v *evidence) count(o *oracle, s *sighting, j *journey) {
 	if !v.sorted {
 		slices.SortFunc(v.coming, func(a, b *tally) int { return a.From.Compare(b.From) })
 		v.sorted = true
@@ -67,14 +68,21 @@ func (v *evidence) count(o *oracle, s *sighting) {
 		v.current = append(v.current, t)
 	}
 	v.current = slices.DeleteFunc(v.current, func(t *tally) bool { return t.Until != nil && t.Until.UnixNano() < s.at })
-	if len(v.current) == 0 {
+	if len(v.current) == 0 || j == nil && s.node.Wires[s.number] != nil || j != nil && j.tunnel && j.older != nil {
 		return
 	}
 	header, err := frame.Parse(s.frame)
 	tuple, _ := header.FiveTuple()
 	for _, t := range v.current {
-		if err == nil && t.concerns(tuple.Destination.Addr(), &header) && slices.ContainsFunc(o.fatesOf(s, &header), t.meets) {
-			t.met.Samples, t.met.Packets = t.met.Samples+1, t.met.Packets+int64(s.rate)
+		if err != nil || !t.concerns(tuple.Destination.Addr(), &header) || j != nil && slices.Contains(j.met, t) {
+			continue
+		}
+		fates := o.fatesOf(s, &header)
+		bound := !slices.ContainsFunc(fates, func(f fate) bool { return !t.meets(f) })
+		if slices.ContainsFunc(fates, t.meets) && (bound || j == nil || slices.Contains(t.Nodes, s.node.Name)) {
+			if t.met.Samples, t.met.Packets = t.met.Samples+1, t.met.Packets+int64(s.rate); j != nil {
+				j.met = append(j.met, t)
+			}
 		}
 	}
 }

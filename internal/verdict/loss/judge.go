@@ -41,6 +41,8 @@ type journey struct {
 	last      int64
 	// crowded says that a sighting of its label found no room, and may have been its own.
 	crowded bool
+	// met holds the findings that it was counted for.
+	met []*tally
 	// older is the next of those with the same label.
 	older *journey
 }
@@ -124,8 +126,8 @@ func (g *judge) take(step *playback.Step) error {
 	return nil
 }
 
-// sample takes a sample, and reports whether it is the first arrival that is seen of its packet.
-func (g *judge) sample(step *playback.Step) (s sighting, first bool, err error) {
+// sample takes a sample. It returns its journey, if it has one, and a sighting with no port if that tells nothing new.
+func (g *judge) sample(step *playback.Step) (s sighting, j *journey, err error) {
 	e, n := &step.Event, g.of(step.Node)
 	sample, ok := payload.ScanSample(e.Data)
 	if !ok {
@@ -137,11 +139,11 @@ func (g *judge) sample(step *playback.Step) (s sighting, first bool, err error) 
 	}
 	s = sighting{point{n.port(id), sample.Leaving}, ownTime(e), e.ID, sample.Rate, sample.Filtered, sample.Frame}
 	if err != nil || s.port == nil || !s.counts() {
-		return s, false, err
+		return sighting{}, nil, err
 	}
 	flow, tunnel, ok := trajectory.FlowOf(sample.Frame)
 	if !ok || sample.Labels == nil {
-		return s, !s.leaving && n.Wires[s.number] == nil, nil
+		return s, nil, nil
 	}
 	if !n.told && !s.sampled() { // the trace was cut after the event that said so
 		s.begin(s.at, s.rate)
@@ -150,13 +152,17 @@ func (g *judge) sample(step *playback.Step) (s sighting, first bool, err error) 
 	n.machine, n.through = e.Machine, max(n.through, s.at)
 	g.labelled++
 	for _, label := range sample.Labels {
-		first = g.sight(&s, label, &flow, tunnel)
+		j = g.sight(&s, label, &flow, tunnel)
 	}
-	return s, first, nil
+	if j == nil {
+		return sighting{}, nil, nil
+	}
+	return s, j, nil
 }
 
-// sight adds a sighting to its journey. A copy of a packet, or one that is sent again, counts once.
-func (g *judge) sight(s *sighting, label uint32, flow *network.Flow, tunnel bool) (firstArrival bool) {
+// sight adds a sighting to its journey. A copy of a packet, or one that is sent again, counts once:
+// for that it returns nil.
+func (g *judge) sight(s *sighting, label uint32, flow *network.Flow, tunnel bool) *journey {
 	newest := g.byLabel[label]
 	j, namesakes := newest, 0
 	for ; j != nil && (j.flow != *flow || j.last < 0); j = j.older {
@@ -164,7 +170,7 @@ func (g *judge) sight(s *sighting, label uint32, flow *network.Flow, tunnel bool
 			for j = newest; j != nil; j = j.older {
 				j.crowded = true
 			}
-			return false
+			return nil
 		}
 	}
 	if j == nil {
@@ -174,21 +180,23 @@ func (g *judge) sight(s *sighting, label uint32, flow *network.Flow, tunnel bool
 			j = new(journey)
 		}
 		*j = journey{label: label, flow: *flow, tunnel: tunnel, sightings: j.sightings[:0], older: newest}
+		if newest != nil && newest.last > 0 && s.leaving { // it may be the same packet, translated
+			j.met = slices.Clip(newest.met)
+		}
 		g.byLabel[label], g.waiting = j, append(g.waiting, j)
 	}
 	if earlier := j.find(s.point); earlier != nil {
 		earlier.filtered = earlier.filtered && s.filtered
-		return false
+		return nil
 	}
-	firstArrival = !s.leaving && !tunnel && (len(j.sightings) == 0 || len(j.sightings) == 1 && j.sightings[0].leaving && j.older == nil)
 	j.sightings, j.last = append(j.sightings, *s), max(j.last, s.at, g.now)
-	return firstArrival
+	return j
 }
 
 // advance judges the journeys that have had their time.
 func (g *judge) advance(now int64) {
 	g.now = now
-	for len(g.waiting) > 0 && g.waiting[0].last+patience < now && g.decide(g.waiting[0], g.waiting[0].last+mostWait < now) {
+	for len(g.waiting) > 0 && g.waiting[0].last+patience < now && g.decide(g.waiting[0], false) {
 		j := g.waiting[0]
 		j.last, g.waiting, g.judged = -now, g.waiting[1:], append(g.judged, j) // no sighting joins it any more
 	}
@@ -228,7 +236,7 @@ func (g *judge) decide(j *journey, final bool) bool {
 	passages, lost := g.examine(j, g.passages[:0])
 	g.passages = passages
 	if lost.from != nil {
-		if !final && slices.ContainsFunc(lost.way.next, func(p point) bool { return p.sampled() && p.node.through < lost.from.at+patience }) {
+		if !final && slices.ContainsFunc(lost.way.next, func(p point) bool { return p.sampled() && p.node.awaits(lost.from.at+patience, g.now) }) {
 			return false
 		}
 		if j.crowded || !g.certain(j, &lost) {

@@ -139,9 +139,9 @@ func (r *Run) play(ctx context.Context) error {
 }
 
 func (r *Run) sample(step *playback.Step) error {
-	s, first, err := r.judge.sample(step)
-	if first {
-		r.evidence.count(r.judge.oracle, &s)
+	s, j, err := r.judge.sample(step)
+	if s.port != nil && !s.leaving {
+		r.evidence.count(r.judge.oracle, &s, j)
 	}
 	return err
 }

@@ -31,6 +31,8 @@ type node struct {
 	byID    map[string]*port
 	// through is the time up to which all its samples have been read.
 	through int64
+	// awaited is since when a journey has waited for it to get past awaitedAt.
+	awaited, awaitedAt int64
 	// told says that an event has said which ports are sampled, or that some samples are missing.
 	told bool
 	// inside is the way from its ports to the next that are sampled.
@@ -151,6 +153,14 @@ func (n *node) sampling(s payload.Sampling, at int64) {
 		}
 	}
 	n.told, n.through = true, max(n.through, at)
+}
+
+// awaits reports whether it is worth waiting for the node's samples up to a time.
+func (n *node) awaits(until, now int64) bool {
+	if n.awaitedAt != n.through {
+		n.awaited, n.awaitedAt = now, n.through
+	}
+	return n.through < until && now-n.awaited < mostWait
 }
 
 // blind takes a gap. Nothing is known to be sampled from the node's last sample until it says so again.
