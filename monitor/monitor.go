@@ -9,8 +9,8 @@ import (
 	"github.com/med/med/internal/source/watch"
 )
 
-// An Input names something saved: a trace, a capture (pcap or pcapng, gzipped or not), a dump file
-// or a folder of dumps. Its content tells which.
+// An Input names something saved: a trace, a capture (pcap or pcapng, gzipped or not), a log, a dump or
+// a paste, a folder or an archive of dumps, or one of OVN's databases. Its content tells which.
 type Input = input.Input
 
 // Saved is one or more inputs, open for reading.

@@ -75,7 +75,7 @@ func detours(b *testing.B, net *model.Network, updates, prefixes int) string {
 // benchmarkDetours runs work on concurrent flow-mods to the fat tree of 30,000 rules.
 func benchmarkDetours(b *testing.B, work func(*testing.B, *debugger.Change)) {
 	state := corpusState(b, "incidents/outage/capture.pcap", "15:20:17")
-	for _, size := range [][2]int{{1000, 100}, {3000, 300}, {10000, 1000}, {3000, 100}} {
+	for _, size := range [][2]int{{1000, 100}, {3000, 300}, {10000, 1000}, {3000, 100}, {10000, 100}} {
 		b.Run(fmt.Sprintf("%d over %d", size[0], size[1]), func(b *testing.B) {
 			path := detours(b, (*playback.State)(state).Network(), size[0], size[1])
 			for b.Loop() {

@@ -103,7 +103,12 @@ func (f *diffFlags) run(cmd *cobra.Command, args []string) error {
 	} else if len(args) == 3 {
 		states, err = f.states(cmd, args[0], args[1:]...)
 	} else if states, err = f.states(cmd, args[0]); err == nil {
+		f.like = states[0].Network()
 		later, err = f.states(cmd, args[1])
+		if err == nil && f.like.MakesUpPorts() && !later[0].Network().MakesUpPorts() {
+			f.like, f.quiet = later[0].Network(), true
+			states, err = f.states(cmd, args[0])
+		}
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,9 @@ func abandonOnSignal(cmd *cobra.Command) (release func()) {
 		case <-cmd.Context().Done():
 		case <-released:
 			return
+		}
+		if context.Cause(cmd.Context()) == context.Canceled { //nolint:errorlint // a signal's cause wraps it
+			return // the command has ended by itself
 		}
 		select {
 		case <-time.After(grace):

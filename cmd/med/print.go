@@ -29,7 +29,7 @@ func printJSON(cmd *cobra.Command, value any) error {
 // warn prints a warning on standard error. The arguments may be foreign text.
 func warn(cmd *cobra.Command, format string, args ...any) {
 	out := cmd.ErrOrStderr()
-	fmt.Fprintln(out, paletteOf(out).paint(yellow, "warning:"), plain.Lines(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(out, paletteOf(out).paint(yellow, "warning:"), plain.Text(fmt.Sprintf(format, args...)))
 }
 
 // formatTime writes a time as RFC 3339 in UTC, with all its digits, so that --at reads it back.

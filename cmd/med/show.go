@@ -136,7 +136,7 @@ func (f showFlags) whyUnknown(n *model.Node) string {
 	case n.Switch != nil && (f.groups && n.Switch.Config.GroupsUnknown || f.meters && n.Switch.Config.MetersUnknown):
 		return "no dump has listed them"
 	}
-	return n.WhyUnknown()
+	return n.WhyIncomplete()
 }
 
 func formatEach[T any](objects map[uint32]*T, format func(*T) string) []string {
@@ -165,7 +165,7 @@ func groupLines(n *model.Node) []string {
 	if n.Router != nil {
 		return formatEach(n.Router.Nexthops, func(h *routing.Nexthop) string { return iproute.FormatNexthop(*h) })
 	}
-	return formatEach(n.Switch.Groups, func(g *model.Group) string { return ofctl.FormatGroup(&g.Group) })
+	return formatEach(n.Switch.Groups, func(g *model.Group) string { return n.NamePorts(ofctl.FormatGroup(&g.Group)) })
 }
 
 func ruleLines(n *model.Node) []string {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 )
 
@@ -41,7 +42,12 @@ func usageError(cmd *cobra.Command, problem string) error {
 }
 
 // sourceFlags are the flags of every command that reads a SOURCE.
-type sourceFlags struct{ topology string }
+type sourceFlags struct {
+	topology string
+	// like is the network that the source is compared with, and quiet says that its warnings were shown before.
+	like  *model.Network
+	quiet bool
+}
 
 func (f *sourceFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.topology, "topology", "", "add the links and hosts of a topology `FILE` to those discovered")
@@ -60,10 +66,12 @@ func (f *sourceFlags) open(cmd *cobra.Command, path string) (*load.Source, error
 func (f *sourceFlags) options(cmd *cobra.Command, bar *progress) load.Options {
 	return load.Options{
 		Topology: f.topology,
+		Like:     f.like,
 		Progress: bar.report,
 		Warn: func(message string) {
-			bar.clear()
-			warn(cmd, "%s", message)
+			if bar.clear(); !f.quiet {
+				warn(cmd, "%s", message)
+			}
 		},
 	}
 }

@@ -28,6 +28,7 @@ const (
 	Notice   Kind = 20 // news of the recording itself
 	Sampling Kind = 21 // which ports of a node are sampled
 	Counters Kind = 22 // those of a node's interfaces
+	LogLine  Kind = 26 // a line of a log
 )
 
 // An Event is one thing that happened in the network.

@@ -43,7 +43,7 @@ func retold(ctx context.Context, state *playback.State) (_ *playback.State, err 
 	}
 	net := state.Network().Clone()
 	for _, node := range net.Nodes {
-		if node.Switch == nil || node.Status.Absent || node.WhyUnknown() != "" {
+		if node.Switch == nil || node.Status.Absent || node.WhyIncomplete() != "" {
 			continue
 		}
 		dump, err := teach(ctx, instance, lessons[node.Index])

@@ -47,6 +47,7 @@ func changeOneSwitch(ctx context.Context, from *playback.State, path, node strin
 }
 
 func changeTo(ctx context.Context, from *playback.State, folder string, options Options) (*races.Change, error) {
+	options.strict = true
 	wanted, err := End(ctx, folder, options)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/med/med/internal/codec/topofile"
 	"github.com/med/med/internal/source/input"
+	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/store/tracefile"
 	"github.com/med/med/network"
@@ -23,6 +24,10 @@ type Options struct {
 	Warn func(message string)
 	// Progress is called now and then during long work. A total of zero is unknown.
 	Progress func(task string, done, total int64)
+	// Like is the network that the source will be compared with. Ports that dumps only name get its numbers.
+	Like *model.Network
+
+	strict bool // no file of a folder may be ignored
 }
 
 // A Source is a trace, a capture or dumps, open for questions.
@@ -60,7 +65,7 @@ func (o Options) ReadTopology() (network.Topology, error) {
 
 // OpenSaved opens inputs as one source of events, and passes on its warnings. The caller closes it.
 func (o Options) OpenSaved(ctx context.Context, inputs ...input.Input) (*input.Saved, error) {
-	saved, err := input.Open(ctx, o.Task("reading"), inputs...)
+	saved, err := input.Options{Progress: o.Task("reading"), Strict: o.strict, Like: o.Like}.Open(ctx, inputs...)
 	if err == nil && o.Warn != nil {
 		for _, warning := range saved.Warnings {
 			o.Warn(warning)

@@ -6,11 +6,13 @@ import (
 	"strings"
 )
 
-// Text spells out the characters of s that would steer a terminal or start a new line.
+// Text spells out the characters of s that would steer a terminal or start a new line. A tab becomes a space.
 func Text(s string) string {
 	var out strings.Builder
 	for _, r := range s {
-		if strconv.IsGraphic(r) {
+		if r == '\t' { // as in ip's rules
+			out.WriteByte(' ')
+		} else if strconv.IsGraphic(r) {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))

@@ -79,7 +79,7 @@ func (v *Viewer) Tables(name, search string, offset int) (Tables, error) {
 	found := v.listing.search(search)
 	offset = min(max(offset, 0), max(len(found)-1, 0)) / TablePage * TablePage
 	t := Tables{
-		Node: node.Name, Unknown: node.WhyUnknown(), Total: len(v.listing.objects), Found: len(found), Offset: offset,
+		Node: node.Name, Unknown: node.WhyIncomplete(), Total: len(v.listing.objects), Found: len(found), Offset: offset,
 		Rows: []Row{}, Recent: []RowChange{}, RecentCount: len(recent),
 	}
 	marks := map[any]string{}
@@ -187,11 +187,11 @@ func hasRow(object any) bool {
 func rowOf(n *model.Node, object any) Row {
 	switch o := object.(type) {
 	case *model.Rule:
-		return Row{Section: fmt.Sprint("table ", o.Table), Text: o.Describe().Text, Event: o.Origin.Event, Uncertain: o.Uncertain}
+		return Row{Section: fmt.Sprint("table ", o.Table), Text: n.DescribeRule(o).Text, Event: o.Origin.Event, Uncertain: o.Uncertain}
 	case *model.Route:
 		return Row{Section: "routes", Text: o.Describe().Text, Event: o.Origin.Event}
 	case *model.Group:
-		return Row{Section: "groups", Text: ofctl.FormatGroup(&o.Group), Event: o.Origin.Event}
+		return Row{Section: "groups", Text: n.NamePorts(ofctl.FormatGroup(&o.Group)), Event: o.Origin.Event}
 	case *flow.Meter:
 		return Row{Section: "meters", Text: ofctl.FormatMeter(o)}
 	case *routing.Nexthop:

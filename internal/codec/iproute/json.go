@@ -127,8 +127,8 @@ func (o object) list(key string) []object {
 	return list
 }
 
-// spell writes those of the keys that the object has, each before its value.
-func (o object) spell(keys ...string) string {
+// pairs writes those of the keys that the object has, each before its value.
+func (o object) pairs(keys ...string) string {
 	var text string
 	for _, key := range keys {
 		text = join(text, when(o.has(key), join(key, o.text(key))))
@@ -189,9 +189,9 @@ func (o object) lines(kind Kind) []string {
 		for _, m := range o.list("group") {
 			members = append(members, m.text("id")+","+cmp.Or(m.text("weight"), "1"))
 		}
-		return []string{join(o.spell("id", "blackhole"), attribute("group", strings.Join(members, "/")), o.wayText(), o.text("flags"))}
+		return []string{join(o.pairs("id", "blackhole"), attribute("group", strings.Join(members, "/")), o.wayText(), o.text("flags"))}
 	case Neighbours:
-		return []string{join(o.text("dst"), o.spell("dev", "lladdr"), o.text("state"))}
+		return []string{join(o.text("dst"), o.pairs("dev", "lladdr"), o.text("state"))}
 	}
 	return o.linkLines()
 }
@@ -221,7 +221,7 @@ func (o object) splitEncap() (rest object, encap string) {
 func (o object) wayText() string {
 	o, encap := o.splitEncap()
 	via := o.child("via")
-	return join(attribute("encap", encap), attribute("via", join(o.text("gateway"), via.text("family"), via.text("host"))), o.spell("dev"))
+	return join(attribute("encap", encap), attribute("via", join(o.text("gateway"), via.text("family"), via.text("host"))), o.pairs("dev"))
 }
 
 // metricWords gives the text for those of a route's metrics that JSON spells otherwise.
@@ -232,8 +232,8 @@ var metricWords = map[string]string{
 func (o object) routeText() string {
 	way := o.wayText()
 	o, _ = o.splitEncap()
-	text := join(o.text("type"), o.text("dst"), o.spell("from", "nhid", "tos"), way,
-		o.spell("table", "protocol", "scope", "metric", "weight"), attribute("src", o.text("prefsrc")), o.text("flags"))
+	text := join(o.text("type"), o.text("dst"), o.pairs("from", "nhid", "tos"), way,
+		o.pairs("table", "protocol", "scope", "metric", "weight"), attribute("src", o.text("prefsrc")), o.text("flags"))
 	if flow := o.child("flow"); flow.has("from") {
 		text = join(text, "realms", flow.text("from")+"/"+flow.text("to"))
 	} else {
@@ -248,7 +248,7 @@ func (o object) routeText() string {
 			}
 		}
 	}
-	return join(text, o.spell("error", "pref"))
+	return join(text, o.pairs("error", "pref"))
 }
 
 // ruleWords gives the text that stands before the value of a rule's key, where that is not the key.
@@ -282,7 +282,7 @@ var onOrOff = strings.NewReplacer("true", "on", "false", "off")
 
 // detailText writes the settings of a link's kind.
 func (o object) detailText() string {
-	return join(o.spell("id", "table", "mode", "vlan_filtering", "okey", "group"),
+	return join(o.pairs("id", "table", "mode", "vlan_filtering", "okey", "group"),
 		attribute("local", join(o.text("local"), o.text("local6"))), attribute("remote", join(o.text("remote"), o.text("remote6"))),
 		attribute("dstport", o.text("port")), when(o.text("external") == "true", "external"))
 }
@@ -295,18 +295,18 @@ func (o object) linkLines() []string {
 		info := o.child("linkinfo")
 		lines = []string{
 			fmt.Sprintf("%s: %s@%s: <%s> %s", cmp.Or(o.text("ifindex"), "0"), name, other,
-				strings.ReplaceAll(o.text("flags"), " ", ","), join(o.spell("mtu", "master"), when(o.has("xdp"), "xdp"))),
+				strings.ReplaceAll(o.text("flags"), " ", ","), join(o.pairs("mtu", "master"), when(o.has("xdp"), "xdp"))),
 			" link/ether " + o.text("address"),
 			" " + join(info.text("info_kind"), info.child("info_data").detailText()),
-			" " + when(info.text("info_slave_kind") == "bond", "bond_slave "+info.child("info_slave_data").spell("state")),
+			" " + when(info.text("info_slave_kind") == "bond", "bond_slave "+info.child("info_slave_data").pairs("state")),
 			" " + when(info.text("info_slave_kind") == "bridge", "bridge_slave "+
-				onOrOff.Replace(info.child("info_slave_data").spell("state", "isolated", "hairpin", "flood"))),
+				onOrOff.Replace(info.child("info_slave_data").pairs("state", "isolated", "hairpin", "flood"))),
 		}
 	}
 	for _, a := range o.list("addr_info") {
 		if a.has("local") {
 			lines = append(lines, join("0:", cmp.Or(name, a.text("dev")), "inet", a.text("local"),
-				attribute("peer", a.text("address")))+"/"+join(a.text("prefixlen"), a.spell("dadfailed")))
+				attribute("peer", a.text("address")))+"/"+join(a.text("prefixlen"), a.pairs("dadfailed")))
 		}
 	}
 	return lines

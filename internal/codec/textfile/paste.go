@@ -42,12 +42,24 @@ func (f File) Unquote() File {
 			kept = append(kept, Line{line.Number, text})
 		}
 	}
-	return File{f.Name, kept}
+	return File{f.Name, kept, f.Unended}
+}
+
+// Bare returns one line without ">" quoting, colour codes, typographic signs and the space around it.
+func Bare(text string) string {
+	text, _ = cutQuoting(untypeset(text), math.MaxInt)
+	return strings.TrimSpace(text)
+}
+
+// CutPrompt splits a bare line into a shell's prompt, which is "" if there is none, and what follows.
+func CutPrompt(text string) (before, command string) {
+	before = prompt.FindString(text)
+	return strings.TrimSpace(before), strings.TrimSpace(text[len(before):])
 }
 
 var (
 	colour = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
-	prompt = regexp.MustCompile(`^(\(\S+\) ?)?(\[[^\]]+\] ?|[^\s=]+@[^\s=]+( [^\s=]+)? ?|[^\s=]*)[$#%❯]( |$)|^(mininet|PS [^>]*)>`)
+	prompt = regexp.MustCompile(`^(\(\S+\) ?)?(\[[^\]]+\] ?|[^\s=]+@[^\s=]+( [^\s=]+)? ?|[^\s=]*)[$#%❯]( |$)|^(mininet(-wifi)?|containernet|onos|PS [^>]*|[^\s=]+@[^\s=]+ ?)>`)
 	// The forms of cat -n, grep -n, numbered lists and code viewers.
 	lineNumber = regexp.MustCompile(`^\s*(\d{1,9})(\t| ?[|│] ?|[.)] |: ?| |$)`)
 )

@@ -30,6 +30,9 @@ type Graph struct {
 	Starts, Vertices []*Vertex
 	// Versions, if not nil, makes the graph one of several states of the network.
 	Versions Versions
+	// ForgetsVersions lets a packet go on from a vertex in any state, whichever brought it there. Reach
+	// then stays small, and only the edges themselves tell the states apart.
+	ForgetsVersions bool
 	// Generalising says which constants become variables. With AddressesToo, only the sets at the
 	// starts tell what packets entered with.
 	Generalising step.Generalising

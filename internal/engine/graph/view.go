@@ -97,6 +97,9 @@ func (g *Graph) reach(v *Vertex, set bdd.Set) {
 		v.view, v.Index, v.Reach, v.Edges, v.visit, v.queued = g.number, len(g.Vertices), bdd.Empty, nil, 0, false
 		g.Vertices = append(g.Vertices, v)
 	}
+	if g.ForgetsVersions {
+		set = g.Sets.Sometimes(set, symbolic.FirstWorld)
+	}
 	if grown := g.Sets.Or(v.Reach, set); grown != v.Reach {
 		if v.Reach = grown; !v.queued {
 			v.queued = true

@@ -1,6 +1,8 @@
 package ovs
 
 import (
+	"fmt"
+
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
@@ -11,6 +13,10 @@ import (
 
 // runTable looks t's packets up as if they had the header key, and performs what each meets.
 func (r *Pipeline) runTable(t *step.Thread, key *symbolic.Shape, at frame, honourMiss bool) {
+	if config := r.At.Node.Switch.Config; config.Incomplete[at.table] {
+		r.GiveUp(t, step.End{Why: step.NotDumped, Name: fmt.Sprintf("table %d may have other flows: %s", at.table, config.Partial)})
+		return
+	}
 	base := len(r.Tables.Claims)
 	missed := r.lookup(key, at.table, t.Set)
 	for i, end := base, len(r.Tables.Claims); i < end; i++ {
@@ -66,6 +72,9 @@ func (r *Pipeline) runRule(t *step.Thread, c table.Claim, at frame) {
 	t.End = step.End{Why: step.DropRule, Number: uint32(at.table)}
 	if c.Rule.Priority == 0 {
 		t.End.Why = step.DefaultDrop
+	}
+	if len(c.Rule.Actions) == 0 && r.At.Node.Switch.Config.OpenFlow10 {
+		r.Assume(r.At.Node, step.DropIsWhole, "")
 	}
 	r.apply(t, c.Rule.Actions, at)
 }

@@ -2,6 +2,7 @@ package ovs
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -96,9 +97,14 @@ func (r *ports) stopAtTunnel(t *step.Thread, port *model.Port, remote string) {
 	r.AddExit(t, step.Exit{End: end, Out: port.Number, Next: step.Place{Packet: r.Leaving(t, step.KeepTunnel)}})
 }
 
+// showsTunnels reports whether a node's tunnel ports are known, if only by their names.
+func showsTunnels(node *model.Node) bool {
+	return node.Status.PortsListed || slices.ContainsFunc(slices.Collect(maps.Values(node.Ports)), facts.IsTunnel)
+}
+
 func (r *ports) tunnelTo(t *step.Thread, port *model.Port, remote netip.Addr) {
 	far := facts.Owners(r.Network, r.At.Node, remote)
-	if !slices.ContainsFunc(far, func(node *model.Node) bool { return node.Status.PortsListed }) {
+	if !slices.ContainsFunc(far, showsTunnels) {
 		r.stopAtTunnel(t, port, remote.String())
 		return
 	}

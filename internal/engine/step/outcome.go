@@ -188,6 +188,7 @@ const (
 	NeighbourUnknown
 	NextHopIsPeer
 	HashUnknown
+	DropIsWhole
 	NoSysctls
 	FirewallState
 	NoBridgeVLANs
@@ -215,6 +216,7 @@ func (a Assumed) String() string {
 		BridgeFloods:     "a Linux bridge is taken to have learnt nothing",
 		NeighbourUnknown: "a next hop's MAC address is unknown and is taken to be 00:00:00:00:00:00",
 		NextHopIsPeer:    "a gateway that no dump shows an owner of is taken to be the link's peer",
+		DropIsWhole:      "a flow that was dumped as a drop is one, although OpenFlow 1.0 prints so the actions that it lacks; dump with -O OpenFlow15 to be sure",
 		HashUnknown:      "the hash that picks among paths is not known, so each is a possible choice",
 		NoSysctls:        "sysctls were not in the source, so a router is taken to forward, with no rp_filter; add the output of sysctl -a",
 		FirewallState:    "a firewall rule goes by state that no dump holds, so both of its answers are followed",

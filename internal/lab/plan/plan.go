@@ -136,8 +136,8 @@ func (pl *Planner) Plan(w *model.Network) (*Plan, error) {
 		if n.Switch != nil {
 			p.Bridges = append(p.Bridges, &Bridge{Node: n, Name: pl.bridgeName(n)})
 		}
-		if n.Status.Unknown != "" && !n.Status.Absent {
-			p.omit("%s may lack rules: %s", n.Name, n.Status.Unknown)
+		if why := n.WhyIncomplete(); why != "" && !n.Status.Absent {
+			p.omit("%s may lack rules: %s", n.Name, why)
 		}
 	}
 	for _, b := range p.Bridges {

@@ -56,6 +56,11 @@ func TestAgreesWithAList(t *testing.T) {
 			check("All", slices.Collect(x.All()), func(flow.Match) bool { return true })
 			check("Exactly", slices.Collect(x.Exactly(query)), query.Equal)
 			check("Overlapping", x.Overlapping(query), query.Overlaps)
+			var tried []int
+			if x.AnyOverlapping(query, func(item int) bool { tried = append(tried, item); return false }) || x.AnyOverlapping(query, nil) != (tried != nil) {
+				t.Fatalf("seed %d, step %d: AnyOverlapping tried %v", seed, step, tried)
+			}
+			check("AnyOverlapping", tried, query.Overlaps)
 			check("AppendMeeting", x.AppendMeeting(nil, &header, &flow.Header{}), func(m flow.Match) bool { return m.Holds(&header) })
 		}
 	}

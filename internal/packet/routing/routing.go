@@ -183,6 +183,8 @@ type Dump struct {
 	// SomeLinks says that the links were not listed: Links holds only those that other dumps
 	// describe, such as a VRF and its members, and any other may exist too.
 	SomeLinks bool `json:"some_links,omitempty"`
+	// Partial, if not empty, says why routes or rules that any packet may depend on are missing.
+	Partial string `json:"partial,omitempty"`
 }
 
 // An Op is what an Update does with its object.

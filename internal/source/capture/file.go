@@ -2,7 +2,6 @@ package capture
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,7 +13,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
-	"github.com/klauspost/compress/gzip"
+
+	"github.com/med/med/internal/codec/gunzip"
 )
 
 const readBuffer = 128 << 10
@@ -27,6 +27,15 @@ type File struct {
 	Path string
 	// Offset is added to the time of each packet.
 	Offset time.Duration
+	// Open, if not nil, gives the bytes of a file that is not at Path, such as standard input.
+	Open func() (io.ReadSeekCloser, error)
+}
+
+func (f *File) open() (io.ReadSeekCloser, error) {
+	if f.Open != nil {
+		return f.Open()
+	}
+	return os.Open(f.Path)
 }
 
 // An extent is the part of a file that a survey read. Later passes read no further, so that they
@@ -48,24 +57,28 @@ type packet struct {
 // A fileReader reads the packets of one file.
 type fileReader struct {
 	*extent
-	file    *os.File
+	file    io.ReadSeekCloser
 	records gopacket.ZeroCopyPacketDataSource
-	pcap    pcapBuffer // zero unless the file is a pcap of the usual byte order
-	read    int64      // packets
+	pcap    pcapBuffer    // zero unless the file is a pcap of the usual byte order
+	ng      *bufio.Reader // what the library reads from, if the file is a pcapng
+	read    int64         // packets
 	packet  packet
 }
 
-// Recognize reports whether the file at path starts as a capture does, gzipped or not.
-func Recognize(path string) bool {
-	r, err := openFile(&extent{File: File{Path: path}})
-	if err == nil {
-		r.close()
-	}
-	return !errors.Is(err, ErrNotCapture)
+// The numbers that captures begin with, read as big-endian.
+const (
+	pcapng                  = 0x0a0d0d0a
+	bigMicros, littleMicros = 0xa1b2c3d4, 0xd4c3b2a1
+	bigNanos, littleNanos   = 0xa1b23c4d, 0x4d3cb2a1
+)
+
+// Recognize reports whether some bytes, once unzipped, start as a capture does.
+func Recognize(start []byte) bool {
+	return len(start) >= 4 && slices.Contains([]uint32{pcapng, bigMicros, littleMicros, bigNanos, littleNanos}, be.Uint32(start))
 }
 
 func openFile(e *extent) (*fileReader, error) {
-	file, err := os.Open(e.Path)
+	file, err := e.open()
 	if err != nil {
 		return nil, err
 	}
@@ -78,13 +91,9 @@ func openFile(e *extent) (*fileReader, error) {
 }
 
 func (r *fileReader) readHeader() error {
-	in := bufio.NewReaderSize(r.file, readBuffer)
-	if magic, _ := in.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
-		unzipped, err := gzip.NewReader(in)
-		if err != nil {
-			return ErrNotCapture
-		}
-		in = bufio.NewReaderSize(unzipped, readBuffer)
+	in, err := gunzip.NewReader(bufio.NewReaderSize(r.file, readBuffer))
+	if err != nil {
+		return ErrNotCapture
 	}
 	magic, err := in.Peek(4)
 	if err != nil {
@@ -92,14 +101,15 @@ func (r *fileReader) readHeader() error {
 	}
 	kind := binary.BigEndian.Uint32(magic)
 	switch kind {
-	case 0x0a0d0d0a:
+	case pcapng:
+		r.ng = in
 		r.records, err = pcapgo.NewNgReader(in, pcapgo.NgReaderOptions{WantMixedLinkType: true})
-	case 0xa1b2c3d4, 0xd4c3b2a1, 0xa1b23c4d, 0x4d3cb2a1:
+	case bigMicros, littleMicros, bigNanos, littleNanos:
 		var pcap *pcapgo.Reader
 		if pcap, err = pcapgo.NewReader(in); err == nil {
 			r.records, r.packet.link = pcap, pcap.LinkType()
-			if kind == 0xd4c3b2a1 || kind == 0x4d3cb2a1 {
-				r.pcap = pcapBuffer{in, pcap.Snaplen(), kind == 0xd4c3b2a1}
+			if kind == littleMicros || kind == littleNanos {
+				r.pcap = pcapBuffer{in, pcap.Snaplen(), kind == littleMicros}
 			}
 		}
 	default:
@@ -128,6 +138,7 @@ func (r *fileReader) next() error {
 }
 
 func (r *fileReader) readRecord() error {
+	ticks, found := nextTicks(r.ng)
 	data, info, err := r.records.ZeroCopyReadPacketData()
 	if err != nil {
 		if errors.Is(err, io.EOF) && info.CaptureLength > 0 {
@@ -139,6 +150,11 @@ func (r *fileReader) readRecord() error {
 		r.packet.link, _ = info.AncillaryData[0].(layers.LinkType)
 	}
 	r.packet.time, r.packet.data = info.Timestamp, data
+	if ng, ok := r.records.(*pcapgo.NgReader); ok && found {
+		if i, err := ng.Interface(info.InterfaceIndex); err == nil && i.TimestampResolution.Binary() {
+			r.packet.time = binaryTime(ticks, uint(i.TimestampResolution.Exponent()), i.TimestampOffset)
+		}
+	}
 	return nil
 }
 

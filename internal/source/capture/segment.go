@@ -81,6 +81,7 @@ type decoder struct {
 	ipv4    layers.IPv4
 	ipv6    layers.IPv6
 	segment segment
+	mended  []byte // scratch
 }
 
 func newDecoder() *decoder {
@@ -128,6 +129,9 @@ func (d *decoder) decode(p *packet) *segment {
 		if next == layers.LayerTypeTCP {
 			return s.readTCP(data, missing)
 		}
+		if next == layers.LayerTypeIPv6 {
+			data = d.withLength(data)
+		}
 		layer, ok := d.layers.Decoder(next)
 		if !ok || next == layers.LayerTypeIPv6Fragment || layer.DecodeFromBytes(data, gopacket.NilDecodeFeedback) != nil {
 			return nil
@@ -142,8 +146,37 @@ func (d *decoder) decode(p *packet) *segment {
 			copy(s.ends[1][:], d.ipv6.DstIP)
 			missing = len(d.ipv6.Contents) + int(d.ipv6.Length) - len(data)
 		}
-		next, data = layer.NextLayerType(), layer.LayerPayload()
+		next, data = d.inside(layer)
 	}
+}
+
+// inside returns what a layer carries, also where the library does not know its number.
+func (d *decoder) inside(layer gopacket.DecodingLayer) (gopacket.LayerType, []byte) {
+	const linuxVXLAN, erspan3 = 8472, 0x22eb
+	data := layer.LayerPayload()
+	switch l := layer.(type) {
+	case *layers.UDP:
+		if l.DstPort == linuxVXLAN {
+			return layers.LayerTypeVXLAN, data
+		}
+	case *layers.GRE:
+		if l.Protocol == erspan3 && len(data) >= 12 {
+			header := 12 + 8*int(data[11]&1) // the last bit announces the platform's own header
+			return layers.LayerTypeEthernet, data[min(header, len(data)):]
+		}
+	}
+	return layer.NextLayerType(), data
+}
+
+// withLength gives an IPv6 packet of TCP its length, where segmentation offload has left that 0.
+func (d *decoder) withLength(ip []byte) []byte {
+	const header = 40
+	if len(ip) <= header || be.Uint16(ip[4:]) != 0 || ip[6] != byte(layers.IPProtocolTCP) {
+		return ip
+	}
+	d.mended = append(d.mended[:0], ip...)
+	be.PutUint16(d.mended[4:], uint16(min(len(ip)-header, 0xffff)))
+	return d.mended
 }
 
 // plainTCP returns the IP packet of the usual frame, which needs no general decoder: Ethernet, then

@@ -3,23 +3,42 @@ package dumps
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/med/med/internal/source/archive"
+	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/network"
 )
 
-// Read reads a dump file, a folder of dumps, an unpacked sosreport, or a folder with one such
+// Options adjust Read. Each may be left zero.
+type Options struct {
+	// At dates the dumps. If it is zero they have the time that they record, or that of the newest file.
+	At time.Time
+	// Files has the archives that were mounted.
+	Files *archive.Files
+	// Others are the files that the caller reads as something else.
+	Others []string
+	// Strict says that each file of a folder must be a dump, whatever its name.
+	Strict bool
+	// Like is the network that the dumps will be compared with. Ports that they only name get its numbers.
+	Like *model.Network
+}
+
+// Read reads a dump or a paste, a folder of dumps, a sosreport, or a folder with one such
 // folder for each machine. It returns a dump event for each node and then the wiring, numbered
-// from 1 and all at one time. If at is zero, that is the time that the dumps record, or else that
-// of the newest file. The events hold values, as store.WithValue says. The warnings say what was ignored.
-func Read(path string, at time.Time) (events []store.Event, warnings []string, err error) {
-	s, err := survey(path)
+// from 1 and all at one time. The events hold values, as store.WithValue says. The warnings say what
+// was ignored.
+func Read(path string, options Options) (events []store.Event, warnings []string, err error) {
+	options.Files = cmp.Or(options.Files, &archive.Files{})
+	s, err := survey(path, &options)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -38,12 +57,10 @@ func Read(path string, at time.Time) (events []store.Event, warnings []string, e
 		return nil, nil, err
 	}
 	if len(s.nodes()) == 0 {
-		return nil, nil, fmt.Errorf("%s: the dumps describe no switch or router", path)
+		return nil, nil, errors.New(strings.Join(append(s.allWarnings(), path+": the dumps describe no switch or router"), "\n"))
 	}
 	events, err = s.events(wiring)
-	if at.IsZero() {
-		at = s.time()
-	}
+	at := cmp.Or(options.At, s.time())
 	for i := range events {
 		events[i].ID, events[i].Time, events[i].Source = uint64(i+1), at.UTC(), path
 	}
@@ -52,9 +69,12 @@ func Read(path string, at time.Time) (events []store.Event, warnings []string, e
 
 // A source is everything found at one path.
 type source struct {
+	*Options
 	folders []*folder
 	// topologies are the topology files above the machines' folders.
 	topologies []string
+	// byContent says that files whose names say nothing have been taken for dumps.
+	byContent bool
 	notes
 }
 
@@ -112,14 +132,14 @@ func (s *source) events(wiring network.Topology) ([]store.Event, error) {
 	return append(events, store.WithValue(store.Event{Kind: store.Wiring}, &wiring)), nil
 }
 
-// inParallel does a job for each node, and returns the error of the first node that has one.
-func inParallel(nodes []*node, job func(*node) error) error {
+// inParallel does a job for each item, and returns the error of the first that has one.
+func inParallel[T any](items []T, job func(T) error) error {
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	errs := make([]error, len(nodes))
-	for i, n := range nodes {
+	errs := make([]error, len(items))
+	for i, item := range items {
 		group.Go(func() error {
-			errs[i] = job(n)
+			errs[i] = job(item)
 			return nil
 		})
 	}

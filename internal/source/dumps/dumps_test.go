@@ -59,7 +59,7 @@ func decode[T any](t *testing.T, e store.Event) (value T) {
 
 func read(t *testing.T, path ...string) result {
 	t.Helper()
-	events, warnings, err := Read(filepath.Join(path...), time.Time{})
+	events, warnings, err := Read(filepath.Join(path...), Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -165,7 +165,7 @@ func TestErrors(t *testing.T) {
 		{files{"m.vsctl": "Bridge a\nInterface p"}, "", "m.vsctl:2: "},
 		{files{"notes.txt": "x", "a/b.txt": "x"}, "", "holds no dumps"},
 	} {
-		_, _, err := Read(filepath.Join(c.files.write(t), c.path), time.Time{})
+		_, _, err := Read(filepath.Join(c.files.write(t), c.path), Options{})
 		expectWithin(t, err, c.want)
 	}
 }
@@ -303,7 +303,7 @@ func TestTime(t *testing.T) {
 		}
 	}
 	expect(t, "newest file", read(t, root).time.Unix(), "200")
-	events, _, err := Read(root, time.Unix(5, 0))
+	events, _, err := Read(root, Options{At: time.Unix(5, 0)})
 	if err != nil || events[1].Time.Unix() != 5 {
 		t.Errorf("got %v, %v", events, err)
 	}
@@ -328,7 +328,7 @@ func FuzzVsctl(f *testing.F) {
 func benchmarkRead(b *testing.B, path string, rules float64) {
 	b.ReportAllocs()
 	for b.Loop() {
-		if _, _, err := Read(path, time.Time{}); err != nil {
+		if _, _, err := Read(path, Options{}); err != nil {
 			b.Fatal(err)
 		}
 	}

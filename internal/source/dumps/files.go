@@ -5,10 +5,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/codec/netfilter"
 	"github.com/med/med/internal/codec/textfile"
+	"github.com/med/med/internal/codec/transcript"
 	"github.com/med/med/internal/packet/firewall"
 )
 
@@ -27,7 +29,7 @@ const (
 	ipOutput // of a router; the file's object or tool says which
 )
 
-// A dumpFile is a file that is known to hold a dump.
+// A dumpFile is one command's output: a file, or a part of a paste.
 type dumpFile struct {
 	path string
 	// node is the switch, router or machine that the file is about. It is empty for the machine
@@ -36,19 +38,24 @@ type dumpFile struct {
 	kind   kind
 	object iproute.Kind
 	family iproute.Family
-	// tool is set for a firewall's dump, and table if the file's name gives that.
+	// tool is set for a firewall's dump. table is that of a firewall or of routes, if the file's name
+	// or its command gives one.
 	tool  firewall.Tool
 	table string
-	// text is set if the file was read to learn its kind. It may be a pipe, which is read only once.
-	text *textfile.File
+
+	text     *textfile.File
+	modified time.Time // of its file
+	// command is zero unless a paste shows it. selector is the filter that it was given.
+	command  transcript.Command
+	selector string
+	// finished says that a prompt follows the output, and tailed that sos kept only its end.
+	finished, tailed bool
+	openFlow10       bool
+	datapathID       string
 }
 
-func (d dumpFile) read() (textfile.File, error) {
-	if d.text != nil {
-		return *d.text, nil
-	}
-	return textfile.Read(d.path)
-}
+// ofMachine reports whether the dump is of Open vSwitch's database, and not of one node.
+func (d *dumpFile) ofMachine() bool { return d.kind == bridges || d.kind == records }
 
 // extensions holds the endings of files' names, without a final s.
 var extensions = map[string]dumpFile{
@@ -87,7 +94,7 @@ const sosNamespace = `^(?:ip_netns_exec_(.+)_)?`
 // byName recognises a file by its name: NODE.flows and the like, or as sos names it.
 func byName(path string) dumpFile {
 	var d dumpFile
-	name := filepath.Base(path)
+	name := strings.TrimSuffix(filepath.Base(path), tailed)
 	if m := ownName.FindStringSubmatch(name); m != nil {
 		d = extensions[strings.ToLower(m[2])]
 		if d.node = m[1]; m[3] != "" {
@@ -129,56 +136,43 @@ var signs = []struct {
 	{ports, regexp.MustCompile(`(?i)_FEATURES_REPLY|ST_PORT_DESC|\): addr:`)},
 	{tlvs, regexp.MustCompile(`(?i)_TLV_TABLE_REPLY|max option space`)},
 	{bridges, regexp.MustCompile(`^\s*Bridge \S+$`)},
+	{records, regexp.MustCompile(`^_uuid\s+: `)},
 }
 
-// byContent recognises a file that stands alone. Its name counts only if its content says nothing.
-func byContent(path string) (dumpFile, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return dumpFile{}, err
-	}
-	d := byName(path)
-	if d.text = &text; d.kind == unknown {
-		name := strings.TrimSuffix(filepath.Base(path), ".gz")
-		if d.node = strings.TrimSuffix(name, filepath.Ext(name)); d.node == "" {
-			d.node = name
-		}
-	}
+// enoughLines is how many it takes for a dump to show what it is.
+const enoughLines = 200
+
+// byContent recognises a dump whose first lines, unpasted, are start. What its file's name says counts
+// if the content says nothing, and the dump is all of the file.
+func byContent(text textfile.File, start []textfile.Line, named dumpFile, only bool) dumpFile {
 	if tool := netfilter.Detect(text); tool != "" {
-		if d.kind = ipOutput; d.tool == "" || tool != firewall.IPTables {
-			d.tool = tool
+		if named.kind = ipOutput; named.tool == "" || tool != firewall.IPTables {
+			named.tool = tool
 		}
-		return d, nil
-	} else if d.tool != "" || d.object >= iproute.Sysctls {
-		return d, nil
+		return named
+	} else if named.tool != "" || named.object >= iproute.Sysctls {
+		return named
 	}
-	const enough = 200 // lines in which a dump of Open vSwitch shows what it is
-	start := textfile.File{Lines: text.Lines[:min(len(text.Lines), enough)]}.Unpaste()
-	for _, line := range start.Lines {
+	for _, line := range start {
 		for _, s := range signs {
 			if s.sign.MatchString(line.Text) {
-				d.kind = s.kind
-				return d, nil
+				return dumpFile{kind: s.kind}
 			}
 		}
 	}
 	if object := iproute.Detect(text); object != iproute.Unknown {
-		d.kind, d.object = ipOutput, object
+		return ip(object)
+	} else if only {
+		return named
 	}
-	if d.kind != unknown {
-		return d, nil
-	}
-	return d, explainUnknown(text, len(start.Lines) == 0)
+	return dumpFile{}
 }
 
-func explainUnknown(text textfile.File, empty bool) error {
-	if empty {
-		return text.Errorf(0, "the file is empty; if that is the whole dump, name it NODE.flows or NODE.routes")
-	}
+func explainUnknown(text textfile.File) error {
 	_, _, err := iproute.Read(text, iproute.Routes, iproute.AnyFamily)
 	if _, failed := errors.AsType[*iproute.CommandError](err); failed {
 		return err
 	}
-	first := text.Unpaste().Lines[0]
-	return text.Errorf(first.Number, "not a trace, a capture, or a dump of ovs-ofctl, ovs-vsctl or ip: it begins %.60q", first.Text)
+	first := append(text.Unpaste().Lines, textfile.Line{})[0]
+	return text.Errorf(first.Number, "not a trace, a capture, a log, or a dump of ovs-ofctl, ovs-vsctl or ip: it begins %.60q", first.Text)
 }

@@ -6,19 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/med/med/internal/codec/textfile"
+	"github.com/med/med/internal/source/archive"
 	"github.com/med/med/internal/source/snapshot"
 )
 
 // A folder holds dumps that were saved together, usually those of one machine.
 type folder struct {
+	*Options
 	path string
 	// machine names the machine of all of its nodes. It is empty if there may be several.
 	machine string
@@ -48,26 +48,28 @@ var (
 	topologyName = regexp.MustCompile(`(?i)^topology\.(ya?ml|json)(\.gz)?$`)
 	databaseName = regexp.MustCompile(`^ovn[ns]b_db\.db(\.gz)?$`) // package ovn reads these
 	// Files that nobody takes for dumps, and that editors and archivers leave behind.
-	unremarkable = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|thumbs\.db$|desktop\.ini$|__macosx$)|(~|\.conf)$`)
+	unremarkable = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|thumbs\.db$|desktop\.ini$|__macosx$)|(~|\.sha256|\.md5|\.conf)$`)
 )
 
-// survey finds the dumps at a path, and reads only what it must to tell what they are.
-func survey(path string) (*source, error) {
-	info, err := os.Stat(path)
+// IsDatabaseName reports whether a file has the name of one of OVN's databases, which Read passes over.
+func IsDatabaseName(name string) bool { return databaseName.MatchString(name) }
+
+// survey finds the dumps at a path, and reads their text.
+func survey(path string, o *Options) (*source, error) {
+	info, err := o.Files.Stat(path)
 	if err != nil {
 		return nil, err
 	}
+	s := &source{Options: o}
 	if !info.IsDir() {
-		d, err := byContent(path)
-		f := &folder{path: filepath.Dir(path)}
-		f.add(d, info)
-		return &source{folders: []*folder{f}}, err
+		f, p := &folder{Options: o, path: filepath.Dir(path)}, newPaste(path, info)
+		s.folders, p.alone = []*folder{f}, true
+		return s, f.read([]*paste{p})
 	}
-	top, below, err := readFolder(path)
+	top, below, err := s.readFolder(path)
 	if err != nil {
 		return nil, err
 	}
-	s := &source{}
 	if top.holdsDumps() {
 		s.folders = append(s.folders, top)
 	} else {
@@ -87,9 +89,9 @@ func survey(path string) (*source, error) {
 
 // addMachine adds the folder of one machine, which may only wrap a sosreport.
 func (s *source) addMachine(path string, top *folder) error {
-	f, below, err := readFolder(path)
-	if err == nil && !f.holdsDumps() && len(below) == 1 && isSosreport(below[0]) {
-		f, _, err = readFolder(below[0])
+	f, below, err := s.readFolder(path)
+	if err == nil && !f.holdsDumps() && len(below) == 1 && s.isSosreport(below[0]) {
+		f, _, err = s.readFolder(below[0])
 		below = nil
 	}
 	if err != nil {
@@ -127,70 +129,114 @@ func (s *source) nameMachines() {
 	for _, f := range s.folders {
 		if !f.manifest.Named || uses[f.machine] > 1 || folderNames[f.machine] {
 			absolute, _ := filepath.Abs(f.path) // only to name "."
-			f.machine = filepath.Base(cmp.Or(absolute, f.path))
+			f.machine = archive.Ending.ReplaceAllString(filepath.Base(cmp.Or(absolute, f.path)), "")
 		}
 	}
 }
 
-func isSosreport(path string) bool {
-	info, err := os.Stat(filepath.Join(path, sosCommands))
+func (s *source) isSosreport(path string) bool {
+	info, err := s.Files.Stat(filepath.Join(path, sosCommands))
 	return err == nil && info.IsDir()
 }
 
 // readFolder finds the dumps of a folder, and returns the folders within it that it did not read.
-func readFolder(path string) (f *folder, below []string, err error) {
-	f = &folder{path: path}
+func (s *source) readFolder(path string) (f *folder, below []string, err error) {
+	f = &folder{Options: s.Options, path: path}
 	if filepath.Base(path) == sosCommands {
 		return f, nil, f.readSosreport(filepath.Dir(path))
 	}
-	entries, err := os.ReadDir(path)
+	files, err := s.Files.List(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	sos := isSosreport(path)
-	for _, entry := range entries {
-		name, file := entry.Name(), filepath.Join(path, entry.Name())
-		info, err := os.Stat(file)
-		d := byName(file)
+	sos := s.isSosreport(path)
+	var named, unnamed []*paste
+	for _, file := range files {
+		name := filepath.Base(file)
+		info, err := s.Files.Stat(file)
 		switch {
 		case topologyName.MatchString(name):
 			f.topologies = append(f.topologies, file)
-		case sos || unremarkable.MatchString(name) || databaseName.MatchString(name):
+		case sos || unremarkable.MatchString(name) || databaseName.MatchString(name) || slices.Contains(s.Others, file):
 		case name == snapshot.ManifestName:
 			if err := f.readManifest(file); err != nil {
 				return nil, nil, err
 			}
-		case err != nil && d.kind != unknown:
+		case err != nil && (s.Strict || byName(file).kind != unknown):
 			return nil, nil, err
 		case err == nil && info.IsDir():
 			below = append(below, file)
-		case d.kind != unknown && info.Mode().IsRegular():
-			f.add(d, info)
+		case err != nil || !info.Mode().IsRegular():
+			f.ignore(file)
 		default:
-			f.warnf("%s: ignored: a dump is a file named NODE.flows, NODE.routes or the like", file)
+			if p := newPaste(file, info); p.named.kind != unknown || s.Strict {
+				named = append(named, p)
+			} else {
+				unnamed = append(unnamed, p)
+			}
 		}
 	}
 	if sos {
 		return f, nil, f.readSosreport(path)
 	}
-	return f, below, nil
+	if named == nil && below == nil && s.folders == nil && len(s.Others) == 0 || named == nil && s.byContent {
+		f.readAnyDumps(unnamed)
+		s.byContent = f.holdsDumps()
+		return f, below, nil
+	}
+	for _, p := range unnamed {
+		f.ignore(p.named.path)
+	}
+	return f, below, f.read(named)
+}
+
+func (f *folder) ignore(path string) {
+	f.warnf("%s: ignored: a dump is a file named NODE.flows, NODE.routes or the like", path)
+}
+
+func newPaste(path string, info fs.FileInfo) *paste {
+	p := &paste{named: byName(path)}
+	p.named.modified = info.ModTime()
+	return p
+}
+
+// read adds the dumps of files that must hold some.
+func (f *folder) read(pastes []*paste) error {
+	err := inParallel(pastes, func(p *paste) error { return p.read(f.Files) })
+	for _, p := range pastes {
+		f.add(p)
+	}
+	return err
+}
+
+// readAnyDumps adds the dumps of a folder whose files' names say nothing.
+func (f *folder) readAnyDumps(pastes []*paste) {
+	for _, p := range pastes {
+		if err := p.read(f.Files); err != nil {
+			f.warnf("ignored: %v", err)
+		} else {
+			f.add(p)
+		}
+	}
 }
 
 func (f *folder) holdsDumps() bool { return len(f.nodes)+len(f.databases) > 0 }
 
-func (f *folder) add(d dumpFile, info fs.FileInfo) {
-	if info.ModTime().After(f.modified) {
-		f.modified = info.ModTime()
+func (f *folder) add(p *paste) {
+	if f.warnings = append(f.warnings, p.warnings...); p.named.modified.After(f.modified) {
+		f.modified = p.named.modified
 	}
-	if d.kind == bridges || d.kind == records {
-		f.databases = append(f.databases, d)
-		return
+	for _, d := range p.dumps {
+		if d.ofMachine() {
+			f.databases = append(f.databases, d)
+			continue
+		}
+		n := f.find(d.node, d.kind == ipOutput)
+		if n == nil {
+			n = f.addNode(d.node, d.kind == ipOutput)
+		}
+		n.files = append(n.files, d)
 	}
-	n := f.find(d.node, d.kind == ipOutput)
-	if n == nil {
-		n = f.addNode(d.node, d.kind == ipOutput)
-	}
-	n.files = append(n.files, d)
 }
 
 // find returns the switch or router whose files bear this name, or nil.
@@ -199,7 +245,7 @@ func (f *folder) find(name string, router bool) *node {
 }
 
 func (f *folder) readManifest(path string) error {
-	text, err := textfile.Read(path)
+	text, err := readText(f.Files, path)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
 	"github.com/med/med/internal/store/payload"
@@ -110,7 +111,7 @@ func (n *node) findBridge(machines []*machine) (found *machine, itsBridge *bridg
 	matches := 0
 	for _, m := range machines {
 		rest, labelled := strings.CutPrefix(n.local, m.label)
-		labelled = labelled && m.label != "" && (rest == "" || strings.ContainsAny(rest[:1], "-_."))
+		labelled = labelled && m.label != "" && (rest == "" || strings.ContainsAny(rest[:1], "-_./"))
 		for _, b := range m.bridges {
 			if labelled && rest != "" && rest[1:] == b.name || labelled && slices.Contains(names, b.name) {
 				return m, b
@@ -134,17 +135,35 @@ func (n *node) describe(m *machine, b *bridge) {
 		n.restoreName(&n.bridge.Ports[i])
 	}
 	isWay := func(i payload.Interface) bool { return i.Options["peer"] != "" || i.Options["remote_ip"] != "" }
-	if n.bridge.Ports != nil || !slices.ContainsFunc(n.bridge.Interfaces, isWay) {
+	if n.bridge.Ports != nil {
 		return
 	}
-	if len(n.names.MadeUpPorts) == 0 && len(n.bridge.Flows) > 0 {
+	for number, name := range n.names.MadeUpPorts {
+		port := flow.Port{Number: number, Name: name}
+		n.restoreName(&port)
+		n.names.MadeUpPorts[number] = port.Name
+		n.names.AddPort(port.Name, number)
+	}
+	numbered := len(n.names.MadeUpPorts) == 0 && n.usesPortNumbers()
+	if numbered && slices.ContainsFunc(n.bridge.Interfaces, isWay) {
 		n.warnf("%s: the patch ports and tunnels of %s have no numbers; add the output of \"ovs-ofctl show\" as %[2]s.ports", n.folder.path, n.local)
 	}
 	for _, i := range n.bridge.Interfaces {
-		if isWay(i) {
+		if numbered && i.Options["peer"] != "" || !numbered && i.Name != b.name {
 			n.portID(i.Name) // gives it a number
 		}
 	}
+}
+
+// usesPortNumbers reports whether a flow has a port's number, which may be that of any interface.
+func (n *node) usesPortNumbers() (found bool) {
+	for i := 0; i < len(n.bridge.Flows) && !found; i++ {
+		ofctl.ReplacePorts(ofctl.FormatRule(&n.bridge.Flows[i].Rule), func(uint32) string {
+			found = true
+			return ""
+		})
+	}
+	return found || slices.ContainsFunc(n.bridge.Groups, func(group string) bool { return strings.Contains(group, "output:") })
 }
 
 // maxPortName is the length at which OpenFlow cuts a port's name.
@@ -158,7 +177,7 @@ func (n *node) restoreName(port *flow.Port) {
 	var names []string
 	for _, i := range n.bridge.Interfaces {
 		number, known := n.machine.numbers[i.Name]
-		if strings.HasPrefix(i.Name, port.Name) && (!known || flow.WidenPort(uint16(number)) == port.Number) {
+		if strings.HasPrefix(i.Name, port.Name) && (!known || n.bridge.Ports == nil || flow.WidenPort(uint16(number)) == port.Number) {
 			names = append(names, i.Name)
 		}
 	}

@@ -1,6 +1,7 @@
 package dumps
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/med/med/internal/codec/iproute"
@@ -47,6 +48,8 @@ func (n *node) isHost() bool { return n.machine != nil && n.machine.host == n }
 
 // load reads the node's files. Nodes load at the same time, so it changes nothing else.
 func (n *node) load() error {
+	defer func() { n.files = nil }() // their text is large
+	n.dropParts()
 	if n.isRouter() {
 		return n.loadRouter()
 	}
@@ -55,11 +58,7 @@ func (n *node) load() error {
 
 func (n *node) loadRouter() error {
 	for _, d := range n.files {
-		text, err := d.read()
-		if err != nil {
-			return err
-		}
-		dump, warnings, err := d.readRouter(text)
+		dump, warnings, err := d.readRouter(*d.text)
 		_, ipFailed := errors.AsType[*iproute.CommandError](err)
 		if _, failed := errors.AsType[*netfilter.CommandError](err); (failed || ipFailed) && n.canLack(d) {
 			n.warnf("%v", err)
@@ -68,20 +67,43 @@ func (n *node) loadRouter() error {
 		}
 		n.warnings = append(n.warnings, warnings...)
 		n.router.Merge(dump)
+		n.router.Partial = cmp.Or(n.router.Partial, dump.Partial)
 	}
-	n.router.Settle()
+	if n.router.Settle(); n.router.Partial != "" {
+		n.warnf("%s: routes or rules of %s are missing: %s", n.files[0].path, cmp.Or(n.local, "the machine"), n.router.Partial)
+	}
 	return nil
 }
 
 func (d dumpFile) readRouter(text textfile.File) (dump routing.Dump, warnings []string, err error) {
 	if d.tool == "" {
-		return iproute.Read(text, d.object, d.family)
+		return d.readIP(text)
 	}
 	dump.Firewall, warnings, err = netfilter.Read(text, d.tool)
 	for i := 0; err == nil && d.table != "" && i < len(dump.Firewall.Sections); i++ {
 		dump.Firewall.Sections[i].Table = d.table
 	}
 	return dump, warnings, err
+}
+
+func (d dumpFile) readIP(text textfile.File) (routing.Dump, []string, error) {
+	text, partial := d.withoutHoles(text)
+	text, mended := iproute.Mend(text, d.object)
+	dump, warnings, err := iproute.Read(text, d.object, d.family)
+	dump.Partial = partial
+	if err == nil && d.table != "" {
+		if err = iproute.InTable(dump.Routes, d.table); err != nil {
+			err = text.Errorf(d.command.Line, "%w", err)
+		}
+	}
+	if d.selector != "" && d.listsLinks() { // of one link
+		dump.SomeLinks, dump.Addresses = true, nil
+	}
+	return dump, append(mended, warnings...), err
+}
+
+func (d *dumpFile) listsLinks() bool {
+	return d.object == iproute.Links || d.object == iproute.Addresses
 }
 
 // canLack says whether the node is of use although the command of this file failed.

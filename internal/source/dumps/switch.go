@@ -3,11 +3,14 @@ package dumps
 import (
 	"cmp"
 	"errors"
+	"maps"
+	"slices"
+	"strconv"
 
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/codec/textfile"
 	"github.com/med/med/internal/packet/flow"
-	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/store/payload"
 )
 
 func (n *node) loadSwitch() error {
@@ -28,7 +31,7 @@ func (n *node) loadSwitch() error {
 		n.names.AddPort(port.Name, port.Number)
 	}
 	var errs [4]error
-	b.Flows, errs[0] = richest(n, flows, n.readFlows)
+	errs[0] = n.loadFlows()
 	b.Groups, errs[1] = richest(n, groups, func(text textfile.File) (ofctl.Dump[string], error) {
 		dump, err := ofctl.ReadGroups(text, n.names)
 		return printed(dump, ofctl.FormatGroup), err
@@ -51,11 +54,15 @@ func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], er
 		if d.kind != k {
 			continue
 		}
-		text, err := d.read()
-		if err != nil {
-			return nil, err
+		if d.isBlank() && !d.finished { // as an ovs-ofctl that failed leaves it
+			continue
+		}
+		text := *d.text
+		if d.tailed {
+			text.Lines = text.Lines[1:]
 		}
 		dump, err := read(text)
+		dump.Partial = dump.Partial || d.whyPartial() != ""
 		if _, failed := errors.AsType[*ofctl.CommandError](err); failed && (n.canLack(d) || n.count(k) > 1) {
 			n.warnf("%v", err)
 			continue
@@ -71,7 +78,12 @@ func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], er
 		}
 	}
 	if best.Partial {
-		n.warnf("%s: its last header announces more, so the dump was cut short or filtered", bestPath)
+		n.warnf("%s: the dump was cut short or filtered", bestPath)
+		if k != groups {
+			return nil, nil
+		}
+		n.bridge.Partial = cmp.Or(n.bridge.Partial, &payload.Partial{})
+		n.bridge.Partial.Groups = true
 	}
 	return best.Items, nil
 }
@@ -93,14 +105,25 @@ func printed[T any](dump ofctl.Dump[T], format func(*T) string) ofctl.Dump[strin
 	return ofctl.Dump[string]{Version: dump.Version, Partial: dump.Partial, Items: lines}
 }
 
-func (n *node) readFlows(text textfile.File) (ofctl.Dump[model.HeldRule], error) {
-	dump, err := ofctl.ReadFlows(text, nil) // the quicker way, for a dump with numbers throughout
-	if err != nil {
-		dump, err = ofctl.ReadFlows(text, n.names)
+// borrowPorts numbers the ports of a switch that has no list of them as the network that it is compared with does.
+func (n *node) borrowPorts() {
+	if n.folder.Like == nil || n.bridge.Ports != nil {
+		return
 	}
-	rules := make([]model.HeldRule, len(dump.Items))
-	for i := range rules {
-		rules[i] = model.HeldRule{Rule: dump.Items[i].Rule, Age: -1}
+	like, err := n.folder.Like.Node(n.local)
+	if len(n.folder.Like.Nodes) == 1 {
+		like, err = n.folder.Like.Nodes[0], nil
 	}
-	return ofctl.Dump[model.HeldRule]{Version: dump.Version, Partial: dump.Partial, Items: rules}, err
+	if err != nil || like.Switch == nil {
+		return
+	}
+	for _, number := range slices.Sorted(maps.Keys(like.Switch.Config.PortNames)) {
+		_, _ = ofctl.ParsePort(strconv.Quote(like.PortID(number)), n.names) // makes up the same number
+	}
+	if like.Status.PortsListed {
+		for _, number := range slices.Sorted(maps.Keys(like.Ports)) {
+			n.bridge.Ports = append(n.bridge.Ports, like.Ports[number].Port)
+			n.names.AddPort(like.Ports[number].Name, number)
+		}
+	}
 }

@@ -193,9 +193,10 @@ func (db *database) readRecords(text textfile.File) error {
 
 // read adds a file to the database.
 func (db *database) read(d dumpFile, notes *notes) error {
-	text, err := d.read()
-	if err != nil {
-		return err
+	text := *d.text
+	if why := d.whyPartial(); why != "" {
+		notes.warnf("%s: ignored: %s", d.place(), why)
+		return nil
 	}
 	if lines := text.Unpaste().Lines; len(lines) > 0 && vsctlError.MatchString(lines[0].Text) {
 		notes.warnf("%v", text.Errorf(lines[0].Number, "this is an error from ovs-vsctl, not a dump: %s", lines[0].Text))

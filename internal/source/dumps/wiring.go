@@ -10,6 +10,7 @@ import (
 	"github.com/med/med/internal/codec/topofile"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/source/archive"
 	"github.com/med/med/internal/store/payload"
 	"github.com/med/med/network"
 )
@@ -17,6 +18,7 @@ import (
 // A wirer collects links, each once.
 type wirer struct {
 	network.Topology
+	files *archive.Files
 	seen  map[network.Link]bool
 	hosts map[network.Host]bool
 }
@@ -30,7 +32,7 @@ func (w *wirer) link(a, b network.Endpoint) {
 
 // wire returns the links and hosts of the topology files, and the links that the dumps prove.
 func (s *source) wire() (network.Topology, error) {
-	w := wirer{seen: map[network.Link]bool{}, hosts: map[network.Host]bool{}}
+	w := wirer{files: s.Files, seen: map[network.Link]bool{}, hosts: map[network.Host]bool{}}
 	nodes := s.nodes()
 	if err := w.readFiles(s.topologies, nodes, nil); err != nil {
 		return network.Topology{}, err
@@ -77,7 +79,11 @@ func (w *wirer) readFiles(paths []string, all, nearby []*node) error {
 		return network.Endpoint{Node: cmp.Or(names[e.Node], e.Node), Port: e.Port}
 	}
 	for _, path := range paths {
-		t, err := topofile.Read(path)
+		text, err := readText(w.files, path)
+		if err != nil {
+			return err
+		}
+		t, err := topofile.Parse(text)
 		if err != nil {
 			return err
 		}

@@ -1,45 +1,74 @@
 package input
 
 import (
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/med/med/internal/source/dumps"
 	"github.com/med/med/internal/source/merge"
 	"github.com/med/med/internal/source/ovn"
 	"github.com/med/med/internal/store"
 )
 
-// readDatabases reads files of OVN's databases that are, or lie within, an input.
-func (s *Saved) readDatabases(input Input, paths ...string) error {
-	files := make([]*ovn.File, len(paths))
-	var group errgroup.Group
-	group.SetLimit(2)
-	for i, path := range paths {
-		group.Go(func() (err error) {
-			files[i], err = ovn.ReadFile(path)
-			return err
+// findDatabases returns the files of OVN's databases in a folder, and in the archives within it.
+func (o *opener) findDatabases(folder string) []string {
+	paths := ovn.Find(folder)
+	for _, mounted := range o.disk.Mounted() {
+		if within, err := filepath.Rel(folder, mounted); err != nil || !filepath.IsLocal(within) {
+			continue
+		}
+		_ = o.disk.Walk(mounted, func(path string) { // a folder in memory can be listed
+			if info, err := o.disk.Stat(path); err == nil && info.Mode().IsRegular() && dumps.IsDatabaseName(filepath.Base(path)) && o.disk.Link(path) == "" {
+				paths = append(paths, path)
+			}
 		})
 	}
-	if err := group.Wait(); err != nil {
+	return paths
+}
+
+// inPairs does some jobs, two at a time, since each takes much memory.
+func inPairs(jobs int, do func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(2)
+	for i := range jobs {
+		group.Go(func() error { return do(i) })
+	}
+	return group.Wait()
+}
+
+// readDatabases reads files of OVN's databases that are, or lie within, an input.
+func (o *opener) readDatabases(input Input, paths ...string) error {
+	files := make([]*ovn.File, len(paths))
+	err := inPairs(len(paths), func(i int) error {
+		file, err := o.disk.Open(paths[i])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		files[i], err = ovn.Read(paths[i], file)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	for _, f := range files {
 		for i := range f.Events {
 			f.Events[i].Time = f.Events[i].Time.Add(input.Offset)
 		}
-		s.databases, s.Warnings = append(s.databases, f), append(s.Warnings, f.Warnings...)
+		o.databases, o.Warnings = append(o.databases, f), append(o.Warnings, f.Warnings...)
 	}
 	return nil
 }
 
 // databaseParts returns a part for each database. They go ahead of the others, so that of events at
 // one time theirs come first, as causes do.
-func (s *Saved) databaseParts() (parts []merge.Part) {
-	for _, f := range ovn.Join(s.databases) {
+func (o *opener) databaseParts() (parts []merge.Part) {
+	for _, f := range ovn.Join(o.databases) {
 		parts = append(parts, merge.Part{Source: store.Snapshot(f.Events), Path: f.Path})
 	}
-	s.databases = nil
+	o.databases = nil
 	return parts
 }
 

@@ -1,26 +1,26 @@
-// Package input opens what was saved, a trace, a capture or dumps, as events.
+// Package input opens what was saved, a trace, a capture, a log or dumps, as events.
 package input
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/med/med/internal/source/archive"
 	"github.com/med/med/internal/source/capture"
-	"github.com/med/med/internal/source/dumps"
+	"github.com/med/med/internal/source/logfile"
 	"github.com/med/med/internal/source/merge"
 	"github.com/med/med/internal/source/ovn"
+	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/store"
 )
 
-// An Input names something saved: a trace, a capture (pcap or pcapng, gzipped or not), a dump file,
-// a folder of dumps or one of OVN's databases. Its content tells which.
+// An Input names something saved: a trace, a capture (pcap or pcapng, gzipped or not), a log, a dump or
+// a paste, a folder or an archive of dumps, or one of OVN's databases. Its content tells which. The
+// path "-" is standard input.
 type Input struct {
 	Path string
 	// At dates dumps. If it is zero they have the time that they record, or that of their files.
@@ -36,8 +36,7 @@ type Saved struct {
 	// Warnings say what was cut short or ignored, each with its file.
 	Warnings []string
 
-	closers   []io.Closer
-	databases []*ovn.File // until all inputs are open
+	closers []io.Closer
 }
 
 // Open opens the inputs as one source, merged by time. The caller closes it.
@@ -49,98 +48,94 @@ type Saved struct {
 // Open reads each capture through once. Meanwhile it calls progress, if that is not nil, with the
 // bytes read so far and their total, and it ends early if ctx does.
 func Open(ctx context.Context, progress func(done, total int64), inputs ...Input) (*Saved, error) {
-	if progress == nil {
-		progress = func(int64, int64) {}
+	return Options{Progress: progress}.Open(ctx, inputs...)
+}
+
+// Options adjust how inputs are opened. Each may be left zero.
+type Options struct {
+	Progress func(done, total int64)
+	// Strict and Like are those of dumps.Options.
+	Strict bool
+	Like   *model.Network
+}
+
+// An opener gathers what the inputs hold.
+type opener struct {
+	*Saved
+	Options
+	disk      archive.Files
+	parts     []merge.Part
+	captures  []capture.File
+	logs      []logfile.File
+	databases []*ovn.File
+}
+
+// Open is the function Open, with options.
+func (options Options) Open(ctx context.Context, inputs ...Input) (*Saved, error) {
+	o := &opener{Saved: &Saved{}, Options: options}
+	if o.Progress == nil {
+		o.Progress = func(int64, int64) {}
 	}
-	s := &Saved{}
-	parts, err := s.openParts(ctx, progress, inputs)
+	parts, err := o.openParts(ctx, inputs)
 	switch {
 	case err != nil:
 	case len(parts) == 1 && parts[0].Shift == 0:
-		s.Source = parts[0].Source
+		o.Source = parts[0].Source
 	case isOneSnapshot(parts):
-		s.Source = together(parts)
+		o.Source = together(parts)
 	default:
-		s.Source, err = merge.New(ctx, parts)
+		o.Source, err = merge.New(ctx, parts)
 	}
 	if err != nil {
-		return nil, errors.Join(err, s.Close())
+		return nil, errors.Join(err, o.Close())
 	}
-	return s, nil
+	return o.Saved, nil
 }
 
-func (s *Saved) openParts(ctx context.Context, progress func(done, total int64), inputs []Input) ([]merge.Part, error) {
-	var (
-		parts []merge.Part
-		files []capture.File
-	)
+func (o *opener) openParts(ctx context.Context, inputs []Input) ([]merge.Part, error) {
 	for _, input := range inputs {
-		part, isCapture, err := s.openPart(ctx, input)
-		switch {
-		case err != nil:
+		if err := o.add(ctx, input); err != nil {
 			return nil, err
-		case !part.Snapshot && !input.At.IsZero():
-			return nil, fmt.Errorf("%s has times of its own, so it takes an offset and not a date", input.Path)
-		case isCapture:
-			files = append(files, capture.File{Path: input.Path, Offset: input.Offset})
-		case part.Source != nil:
-			parts = append(parts, part)
 		}
 	}
-	parts = append(s.databaseParts(), parts...)
-	captures, warnings, err := capture.Open(ctx, files, progress)
-	s.Warnings = append(s.Warnings, warnings...)
+	parts := append(o.databaseParts(), o.parts...)
+	captures, warnings, err := capture.Open(ctx, o.captures, o.Progress)
+	if o.Warnings = append(o.Warnings, warnings...); err != nil {
+		return nil, err
+	}
 	for _, c := range captures {
 		parts = append(parts, merge.Part{Source: c, Path: c.First().Path, Clock: c.First().Offset})
 	}
-	if err == nil && len(parts) == 0 {
-		err = errors.New(strings.Join(append(s.Warnings, "there is nothing to open"), "; "))
+	logs, warnings, err := logfile.Open(ctx, &o.disk, o.logs, o.Progress)
+	o.Warnings = append(o.Warnings, warnings...)
+	for _, l := range logs {
+		l.Node, l.Alone = cmp.Or(o.onlyDumped(l.OfRouter()), l.Node), len(o.parts)+len(captures) == 0
+		parts = append(parts, merge.Part{Source: l, Path: l.First().Path, Clock: l.First().Offset})
 	}
+	if err == nil && len(parts) == 0 {
+		err = errors.New(strings.Join(append(o.Warnings, "there is nothing to open"), "; "))
+	}
+	o.parts = nil // captures keep the opener
 	return parts, err
 }
 
-// openPart opens a trace or dumps. It only recognizes a capture, as those are opened together.
-func (s *Saved) openPart(ctx context.Context, input Input) (part merge.Part, isCapture bool, err error) {
-	part = merge.Part{Path: input.Path, Shift: input.Offset, Clock: input.Offset}
-	info, err := os.Stat(input.Path)
-	if err != nil {
-		return part, false, err
-	}
-	if info.Mode().IsRegular() {
-		if capture.Recognize(input.Path) {
-			return part, true, nil
-		}
-		if ovn.IsDatabase(input.Path) {
-			return part, false, s.readDatabases(input, input.Path)
-		}
-		trace, err := store.OpenContext(ctx, input.Path)
-		if err == nil {
-			part.Source, s.closers = trace, append(s.closers, trace)
-			return part, false, nil
-		}
-		if !errors.Is(err, store.ErrNotTrace) || filepath.Ext(input.Path) == ".med" {
-			return part, false, err
+// onlyDumped returns the name of the one router, or the one switch, that the dumps have, or "". A log
+// that names no node is about that one.
+func (o *opener) onlyDumped(router bool) (name string) {
+	for _, part := range o.parts {
+		events, _ := part.Source.(store.Snapshot)
+		for _, e := range events {
+			if router && e.Kind != store.RouterDump || !router && e.Kind != store.SwitchDump {
+				continue
+			}
+			if name != "" && name != e.Node {
+				return ""
+			}
+			name = e.Node
 		}
 	}
-	if !info.IsDir() && captureName.MatchString(input.Path) {
-		return part, false, fmt.Errorf("%s: %w, plain or gzipped, in a regular file", input.Path, capture.ErrNotCapture)
-	}
-	databases := ovn.Find(input.Path)
-	if err := s.readDatabases(input, databases...); err != nil {
-		return part, false, err
-	}
-	events, warnings, err := dumps.Read(input.Path, input.At)
-	if databases != nil && errors.Is(err, dumps.ErrNoDumps) {
-		return part, false, nil
-	}
-	part.Source, part.Snapshot = store.Snapshot(events), true
-	s.Warnings = append(s.Warnings, warnings...)
-	return part, false, err
+	return name
 }
-
-// captureName matches the name of a file that was meant to be a capture, so that its error says
-// why it is none.
-var captureName = regexp.MustCompile(`(?i)\.(pcap(ng)?\d*|cap)(\.\w+)?$`)
 
 // Close releases the inputs. A second call does nothing.
 func (s *Saved) Close() error {

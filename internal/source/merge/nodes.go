@@ -52,6 +52,9 @@ func (p *part) findMembers(ctx context.Context) error {
 			m = &member{part: p, name: event.Node}
 			byName[m.name], p.members = m, append(p.members, m)
 		}
+		if m != nil && event.Kind == store.RouterUpdate { // a log has no dump to say so
+			m.router = true
+		}
 		if m != nil && DescribesNode(event.Kind) && m.DatapathID == "" && !m.router {
 			m.router = event.Kind == store.RouterDump
 			if err := json.Unmarshal(event.Data, &m.description); err != nil {

@@ -11,29 +11,17 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/med/med/internal/codec/ovsdb"
 	"github.com/med/med/internal/store"
 )
 
-// IsDatabase reports whether a regular file, gzipped or not, is an OVSDB database of any schema.
-func IsDatabase(path string) bool {
-	found := false
-	_ = withFile(path, func(in *bufio.Reader, _ time.Time) error { // whoever reads it as something else reports the trouble
-		start, _ := in.Peek(len(ovsdb.Magic))
-		found = string(start) == ovsdb.Magic
-		return nil
-	})
-	return found
-}
+// Recognize reports whether some bytes, once unzipped, start as an OVSDB database of any schema does.
+func Recognize(start []byte) bool { return strings.HasPrefix(string(start), ovsdb.Magic) }
 
-func withFile(path string, read func(in *bufio.Reader, modified time.Time) error) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func withFile(file fs.File, read func(in *bufio.Reader, modified time.Time) error) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err
@@ -58,10 +46,10 @@ type File struct {
 	Warnings []string
 }
 
-// ReadFile reads a standalone or clustered database.
-func ReadFile(path string) (*File, error) {
+// Read reads a standalone or clustered database.
+func Read(path string, file fs.File) (*File, error) {
 	f := &File{Path: path}
-	err := withFile(path, func(in *bufio.Reader, modified time.Time) error {
+	err := withFile(file, func(in *bufio.Reader, modified time.Time) error {
 		log, err := ovsdb.ReadLog(in, tablesOf)
 		if err != nil {
 			return err

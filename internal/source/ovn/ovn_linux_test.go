@@ -134,7 +134,12 @@ func (c *cluster) holds() []ovsdb.Change {
 
 func readFile(t *testing.T, path string) *ovn.File {
 	t.Helper()
-	f, err := ovn.ReadFile(path)
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	f, err := ovn.Read(path, file)
 	if err != nil {
 		t.Fatal(err)
 	}

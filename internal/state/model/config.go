@@ -84,3 +84,6 @@ func uses(action flow.Action, field flow.Field) bool {
 	}
 	return false
 }
+
+// Complete forgets that an earlier dump lacked flows or actions.
+func (c *SwitchConfig) Complete() { c.Partial, c.Incomplete, c.OpenFlow10 = "", [256]bool{}, false }

@@ -50,9 +50,32 @@ func (n *Node) DescribeRules() []network.Rule {
 		return rules
 	}
 	for _, r := range n.Switch.Rules() {
-		rules = append(rules, r.Describe())
+		rules = append(rules, n.DescribeRule(r))
 	}
 	return rules
+}
+
+// DescribeRule is r.Describe for one of the node's rules, with names for the ports that have no number.
+func (n *Node) DescribeRule(r *Rule) network.Rule {
+	d := r.Describe()
+	d.Text = n.NamePorts(d.Text)
+	return d
+}
+
+// NamePorts puts names in place of the made-up port numbers in the text of a flow or a group.
+func (n *Node) NamePorts(text string) string {
+	if n.Switch == nil || len(n.Switch.Config.PortNames) == 0 {
+		return text
+	}
+	return ofctl.ReplacePorts(text, func(number uint32) string { return ofctl.QuotePort(n.Switch.Config.PortNames[number]) })
+}
+
+// WhyIncomplete is WhyUnknown that also has a reason if only some of the node's rules are known.
+func (n *Node) WhyIncomplete() string {
+	if why := n.WhyUnknown(); why != "" || n.Switch == nil {
+		return why
+	}
+	return n.Switch.Config.Partial
 }
 
 // WhyUnknown says why the node's rules are not known, absence included. It is empty when they are.

@@ -142,6 +142,7 @@ func (e *switchEdit) loadRules(d *SwitchDump) {
 	}
 	if SelectsEverything(within) {
 		e.setStatus(func(s *Status) { s.Absent, s.Unknown = false, "" })
+		e.configure((*SwitchConfig).Complete)
 	}
 }
 

@@ -160,3 +160,8 @@ func (n *Node) Names() *ofctl.Names {
 	}
 	return names
 }
+
+// MakesUpPorts reports whether some switch has ports whose real numbers no dump gave.
+func (w *Network) MakesUpPorts() bool {
+	return slices.ContainsFunc(w.Nodes, func(n *Node) bool { return n.Switch != nil && len(n.Switch.Config.PortNames) > 0 })
+}

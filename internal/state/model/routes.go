@@ -67,6 +67,10 @@ func (e *routerEdit) apply(u routing.Update) {
 		e.putRoute(u.Op, *u.Route)
 	case u.Link != nil && deleted:
 		e.deleteLink(u.Link.Name)
+	case u.Link != nil && u.Op == routing.Set && e.Links[u.Link.Name] != nil: // ip monitor prints no details
+		link := *e.Links[u.Link.Name]
+		link.Down, link.NoCarrier, link.MTU, link.Master = u.Link.Down, u.Link.NoCarrier, u.Link.MTU, u.Link.Master
+		e.putLink(link)
 	case u.Link != nil:
 		e.putLink(*u.Link)
 	case u.Address != nil && deleted:

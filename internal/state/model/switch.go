@@ -30,6 +30,11 @@ type SwitchConfig struct {
 	GroupsUnknown bool
 	// MetersUnknown says the same of meters.
 	MetersUnknown bool
+	// Partial, if not empty, says why flows may be missing from the tables that Incomplete marks.
+	Partial    string
+	Incomplete [256]bool
+	// OpenFlow10 says that the flows were dumped in OpenFlow 1.0, which hides the actions that it lacks.
+	OpenFlow10 bool
 	// FailMode is "secure" or "standalone", where that is known.
 	FailMode string
 }

@@ -76,6 +76,9 @@ func (s *survey) nearestCheckpoint(cache tracefile.Cache, at Moment) *Player {
 		if cache == nil || !at.Includes(&store.Event{ID: c.At.Event, Time: c.At.Time}) || c.Refusals != s.refusalsUpTo(c.At.Event) {
 			continue
 		}
+		if slices.ContainsFunc(s.Nodes, func(f *nodeFacts) bool { return f.HeldRules > c.At.Event }) {
+			break // the state may take that switch for empty
+		}
 		if _, blob, err := cache.Get(checkpointBlob, c.At.Event); err == nil {
 			if p, err := s.restore(blob); err == nil && p.Event == c.At.Event {
 				return p

@@ -70,7 +70,8 @@ func (p *Player) Connections(n *model.Node) (controllers, observers int) {
 	return controllers, observers
 }
 
-// arrive makes a node present. Only a switch that is seen from its handshake is taken to be empty.
+// arrive makes a node present. Only a switch that is seen from its handshake is taken to be empty,
+// unless it later shows that it was not.
 func (p *Player) arrive(n *model.Node, e *store.Event) {
 	unknown := ""
 	switch {
@@ -80,6 +81,9 @@ func (p *Player) arrive(n *model.Node, e *store.Event) {
 		unknown = "its routes were not dumped"
 	case !atHandshake(e):
 		unknown = "it was first seen mid-stream, and no dump has listed its flows"
+		p.doubtGroups(n)
+	case p.survey.Nodes[n.Index].HeldRules > e.ID:
+		unknown = p.survey.Nodes[n.Index].whyNotEmpty()
 		p.doubtGroups(n)
 	}
 	p.setStatus(n, func(s *model.Status) { s.Absent, s.Unknown = false, unknown })

@@ -34,7 +34,7 @@ func describeSwitchDump(e *store.Event) string {
 	return describePayload(e, func(d payload.SwitchDump) []string {
 		return []string{
 			counted("flows", d.Flows), counted("groups", d.Groups), counted("meters", d.Meters), counted("ports", d.Ports),
-			counted("interfaces", d.Interfaces), when(d.Gone, "the switch is gone"),
+			counted("interfaces", d.Interfaces), when(d.Gone, "the switch is gone"), when(d.Partial != nil, "partial"),
 		}
 	})
 }

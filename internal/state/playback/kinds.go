@@ -96,6 +96,8 @@ func kindOf(kind store.Kind) eventKind {
 		return eventKind{name: "counters", owner: ofNode, describe: describeCounters}
 	case store.Fault:
 		return eventKind{name: "fault", play: (*Player).fault, describe: describeFault}
+	case store.LogLine:
+		return eventKind{name: "log", owner: ofSwitch, provesNode: true, survey: (*survey).logLine, play: (*Player).logLine, describe: describeLogLine}
 	case store.Notice:
 		return eventKind{name: "notice", owner: ofNetwork, survey: (*survey).notice, play: (*Player).notice, describe: describeNotice}
 	}

@@ -174,7 +174,7 @@ func (p *Player) load(n *model.Node, d *model.SwitchDump) {
 
 func (p *Player) comparing(n *model.Node, rules bool) {
 	p.step.Cause = Dumped
-	if rules && n.WhyUnknown() == "" {
+	if rules && n.WhyIncomplete() == "" {
 		p.step.Compared = append(p.step.Compared, n)
 	}
 }

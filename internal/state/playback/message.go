@@ -28,6 +28,9 @@ func (p *Player) message(n *model.Node, e *store.Event) {
 		p.setStatus(n, func(s *model.Status) { s.MissToController = old })
 	}
 	if e.Kind == store.FromSwitch {
+		if f := p.survey.Nodes[n.Index]; f.HeldRules == e.ID {
+			p.lose(n, f.whyNotEmpty())
+		}
 		if message.Body == nil {
 			delete(c.Listings, message.XID)
 		}
@@ -72,8 +75,9 @@ func (p *Player) told(n *model.Node, sent sentUpdate, body any, origin model.Ori
 	m.overtake(sent, origin.Time)
 	if mod, ok := update.(*flow.FlowMod); !ok || mod.Command == flow.Delete || mod.Command == flow.DeleteStrict {
 		m.LastDelete = origin.Time
-		if ok && n.Status.Unknown != "" && model.SelectsEverything(mod) {
+		if ok && model.SelectsEverything(mod) {
 			p.setStatus(n, func(s *model.Status) { s.Unknown = "" })
+			p.changed(n.Configure((*model.SwitchConfig).Complete))
 		}
 	}
 }

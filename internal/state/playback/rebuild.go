@@ -83,6 +83,7 @@ func (p *Player) dumpOf(n *model.Node) payload.SwitchDump {
 		Machine: n.Machine, DatapathID: n.Describe().DatapathID, Addresses: config.Addresses, FailMode: config.FailMode,
 		Flows: []string{}, Groups: []string{}, Meters: []string{}, TLVs: config.TLVs, Ports: held.Ports, Interfaces: held.Interfaces,
 		TableNames: config.TableNames, PortNames: config.PortNames, Carried: carried,
+		Partial: partialOf(config), OpenFlow10: config.OpenFlow10,
 	}
 	for i, r := range n.Switch.Rules() {
 		d.Flows = append(d.Flows, ofctl.FormatRule(&r.Rule))

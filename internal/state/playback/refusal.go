@@ -68,7 +68,10 @@ func (s *survey) sent(f *nodeFacts, e *store.Event) {
 			head: checksum(e.Data[:min(len(e.Data), quoted)]), whole: checksum(e.Data),
 		})
 	}
-	if !f.awaitsDump() || kind != openflow.TypeFlowMod && kind != openflow.TypeFlowStatsRequest && kind != openflow.TypeFlowMonitorRequest {
+	f.Told = f.Told || refusable(kind) || kind == openflow.TypePacketOut && !f.Told && asksController(e.Data)
+	const longestWipe = 72 // a delete with no match, in OpenFlow 1.0
+	hopeful := !f.TakenForEmpty.IsZero() && (kind != openflow.TypeFlowMod || len(e.Data) <= longestWipe)
+	if !f.awaitsDump() && !hopeful || kind != openflow.TypeFlowMod && kind != openflow.TypeFlowStatsRequest && kind != openflow.TypeFlowMonitorRequest {
 		return
 	}
 	message, _ := openflow.Decode(e.Data) // one that does not decode has no Body

@@ -49,6 +49,7 @@ func (p *Player) switchDump(n *model.Node, e *store.Event) error {
 		}
 	}))
 	p.load(n, d)
+	p.qualify(n, &text)
 	if text.Carried != nil {
 		p.carryOn(n, d, text.Carried)
 	}
@@ -87,9 +88,12 @@ func (p *Player) routerDump(n *model.Node, e *store.Event) error {
 	if err != nil {
 		return err
 	}
-	p.comparing(n, d.Routes != nil)
+	p.comparing(n, d.Routes != nil && d.Partial == "")
 	p.step.Snapshot = true
 	p.changed(n.LoadRouting(&d, p.step.Origin))
+	if d.Partial != "" {
+		p.setStatus(n, func(s *model.Status) { s.Unknown = d.Partial })
+	}
 	return nil
 }
 

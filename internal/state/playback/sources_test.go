@@ -139,3 +139,22 @@ func TestIPv6ReplacesTheFirstRouteOfItsKind(t *testing.T) {
 		t.Errorf("the routes are %+v", routes)
 	}
 }
+
+func TestSwitchThatShowsOlderRulesWasNotEmpty(t *testing.T) {
+	old := openflow.FlowStats{Rule: must(ofctl.ParseRule("priority=7,actions=drop", nil)), Duration: time.Hour}
+	for want, evidence := range map[string]any{
+		"unknown": &openflow.FlowRemoved{FlowStats: old}, "unknown ": &openflow.PacketIn{Reason: openflow.PacketInAction},
+		"": &openflow.PacketIn{Reason: openflow.PacketInMiss}, " ": &openflow.FlowRemoved{FlowStats: openflow.FlowStats{Rule: old.Rule}},
+	} {
+		s := newScript("s1")
+		s.want(t, "")
+		s.now += time.Second
+		s.hear(evidence)
+		s.want(t, want)
+		s.now = 0
+		s.want(t, want)
+		s.now += 2 * time.Second
+		s.send("delete")
+		s.want(t, "")
+	}
+}

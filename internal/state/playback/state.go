@@ -85,5 +85,5 @@ func (s *State) Rules(node string) (rules []network.Rule, unknown string, err er
 	if err != nil {
 		return nil, "", err
 	}
-	return n.DescribeRules(), n.WhyUnknown(), nil
+	return n.DescribeRules(), n.WhyIncomplete(), nil
 }

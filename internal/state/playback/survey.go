@@ -53,6 +53,7 @@ type nodeFacts struct {
 	DatapathID    uint64
 	MidStream     bool
 	KnownFrom     uint64
+	Handshake                       // of a switch that is seen from there
 	Ports         map[string]uint32 // the last number of each name; 0 on a router
 	PortsListed   bool
 	HasVMs        bool      // some port has had an iface-id
@@ -162,6 +163,9 @@ func (s *survey) node(e *store.Event, owner owner) *nodeFacts {
 		i = len(s.Nodes)
 		s.byName[e.Node] = i
 		s.Nodes = append(s.Nodes, &nodeFacts{Name: e.Node, Router: owner == ofRouter, MidStream: !atHandshake(e)})
+		if f := s.Nodes[i]; !f.MidStream {
+			f.TakenForEmpty = e.Time
+		}
 	}
 	s.lastFound = i
 	if f := s.Nodes[i]; f.takes(owner) {
@@ -206,7 +210,7 @@ func (f *nodeFacts) identify(machine, datapathID string) {
 
 // known notes that an event tells all of the node's rules.
 func (f *nodeFacts) known(e *store.Event) {
-	if f.awaitsDump() {
+	if f.TakenForEmpty = (time.Time{}); f.awaitsDump() {
 		f.KnownFrom = e.ID
 	}
 }
@@ -226,6 +230,7 @@ func (s *survey) gap(f *nodeFacts, e *store.Event) error {
 
 // heard takes a message from a switch.
 func (s *survey) heard(f *nodeFacts, e *store.Event) {
+	f.testEmptiness(e)
 	switch openflow.TypeOf(e.Data) {
 	case openflow.TypeBarrierReply:
 		f.channel(e.Conn).barrierAnswered(openflow.XID(e.Data))
@@ -311,7 +316,7 @@ func (*survey) routerDump(f *nodeFacts, e *store.Event) error {
 	for i := range d.Neighbours {
 		f.Adjacency.neighbour(&d.Neighbours[i], e)
 	}
-	if d.Routes {
+	if bool(d.Routes) && d.Partial == "" {
 		f.known(e)
 	}
 	return err

@@ -84,10 +84,33 @@ type SwitchDump struct {
 	// Numbers that were made up for names that no dump gave a number.
 	TableNames map[uint8]string  `json:"table_names,omitzero"`
 	PortNames  map[uint32]string `json:"port_names,omitzero"`
+	// Partial, if not nil, says that Flows or Groups lists only some of what the switch holds.
+	Partial *Partial `json:"partial,omitempty"`
+	// OpenFlow10 says that Flows was dumped in OpenFlow 1.0, which leaves out the actions that it lacks.
+	OpenFlow10 bool `json:"openflow10,omitempty"`
 	// Gone says that the switch no longer exists.
 	Gone bool `json:"gone,omitempty"`
 	// Carried is set in the dumps that open a trace which was cut.
 	Carried *Carried `json:"carried,omitempty"`
+}
+
+// Partial says what a dump lacks.
+type Partial struct {
+	// Reason, if not empty, says why flows are missing. Only the tables in Whole then have all of theirs.
+	Reason string `json:"reason,omitempty"`
+	Whole  []int  `json:"whole_tables,omitzero"`
+	// Groups says that groups are missing.
+	Groups bool `json:"groups,omitempty"`
+}
+
+// A LogLine is something that a daemon or a monitor printed, other than an OpenFlow message.
+type LogLine struct {
+	Text string `json:"text"`
+	// Added and Deleted are a port that came or went.
+	Added   *flow.Port `json:"added,omitempty"`
+	Deleted *flow.Port `json:"deleted,omitempty"`
+	// Unfollowed says that forwarding changed in a way that the log does not spell out.
+	Unfollowed bool `json:"unfollowed,omitempty"`
 }
 
 // Carried is what the events before a cut said of a switch, and no dump can.

@@ -204,11 +204,11 @@ func upOrDown(down bool) string {
 func DescribeObject(node *model.Node, object any) string {
 	switch o := object.(type) {
 	case *model.Rule:
-		return o.Describe().Text
+		return node.DescribeRule(o).Text
 	case *model.Route:
 		return o.Describe().Text
 	case *model.Group:
-		return ofctl.FormatGroup(&o.Group)
+		return node.NamePorts(ofctl.FormatGroup(&o.Group))
 	case *model.Port:
 		return fmt.Sprintf("port %s is %s", node.PortID(o.Number), upOrDown(o.Dead))
 	case *routing.Link:

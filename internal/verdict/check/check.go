@@ -12,6 +12,7 @@ import (
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/cause"
 	"github.com/med/med/internal/verdict/policy"
+	"github.com/med/med/internal/verdict/storm"
 )
 
 // Options adjust a check. Each may be left zero.
@@ -69,6 +70,7 @@ func Follow(ctx context.Context, recording *playback.Recording, options Options,
 	for _, f := range run.Open {
 		run.tell(cause.Trigger{At: run.Player.Moment()}, f.incident)
 	}
+	run.storms.Changed = changed
 	for more := true; more; {
 		if err := run.Advance(ctx); err != nil {
 			return verdict.Report{}, err
@@ -99,6 +101,7 @@ type Run struct {
 	// unchecked holds the last steps, as long as they only add rules.
 	unchecked additions
 	opening   opening
+	storms    storm.Detector
 }
 
 // BeginCheck returns a run that stands at the start of a recording.
@@ -138,6 +141,9 @@ func BeginCheck(ctx context.Context, recording *playback.Recording, options Opti
 func (r *Run) Advance(ctx context.Context) error {
 	const progressEvery = 1 << 10
 	for step, err := range r.Player.Steps(ctx, r.options.Until) {
+		if err == nil && step.Message.Body != nil && r.Wants(verdict.KindLoop) {
+			r.storms.Take(r.Net, step)
+		}
 		switch {
 		case err != nil:
 		case r.Take != nil:
@@ -217,6 +223,7 @@ func (r *Run) Finish(ctx context.Context) (verdict.Report, error) {
 		return verdict.Report{}, err
 	}
 	report := r.Report(slices.Concat(r.Closed, r.Open), r.recording.Start)
+	r.storms.AddTo(&report, r.Keeps)
 	if r.late != nil {
 		report.Notes = append(report.Notes, fmt.Sprintf("not checked at %s: the source starts in mid-stream, and the time before a first whole dump is left out; the last came at %s",
 			verdict.Brief(verdict.NamesOf(r.late)), r.lastDump.UTC().Format(time.RFC3339Nano)))

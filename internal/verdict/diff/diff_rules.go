@@ -110,7 +110,7 @@ func (d *differ) compareNodes() (rules []RuleChange, scopes []flow.Match) {
 			rules, narrow = append(rules, RuleChange{Node: node.Name, After: "the node"}), false
 			continue
 		}
-		if why := cmp.Or(old.WhyUnknown(), node.WhyUnknown()); why != "" {
+		if why := cmp.Or(old.WhyIncomplete(), node.WhyIncomplete()); why != "" {
 			d.unknown[node.Name+": "+why] = true
 			continue
 		}

@@ -135,8 +135,8 @@ func compareAll(player *playback.Player, unknown func(why string)) (all []Drift,
 	for _, n := range player.Network.Nodes {
 		switch {
 		case !isIntegrationBridge(n) || !n.FollowsOVN():
-		case n.WhyUnknown() != "":
-			unknown(n.Name + ": " + n.WhyUnknown())
+		case n.WhyIncomplete() != "":
+			unknown(n.Name + ": " + n.WhyIncomplete())
 		default:
 			if !n.Chassis().Exists() {
 				unknown("which chassis " + n.Name + " runs on; name its machine, or its folder, as the chassis or its host is named")

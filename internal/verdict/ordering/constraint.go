@@ -102,7 +102,7 @@ func (w *Worlds) relapses(h Hazard, start World, rounds placing, round int) bool
 			continue
 		}
 		l := w.localOf(m.Node)
-		i := slices.Index(w.locals, l)
+		i := l.place
 		world[i] = l.find(new(big.Int).SetBit(&world[i].applied, slices.Index(l.messages, m), 1))
 		here := w.Set(world)
 		if w.sets.Meets(w.sets.And(h.Bad, here), mended) {

@@ -18,6 +18,7 @@ const MaxStates = 1 << 12
 // A local holds the states that one node can be in.
 type local struct {
 	node     *model.Node
+	place    int // in a World
 	messages []*Message
 	// states starts with the prefixes of messages, from none to all.
 	states []*state
@@ -55,6 +56,12 @@ func (s *state) sequence(messages []*Message) []*Message {
 		return messages
 	}
 	return append(s.parent.sequence(messages), s.message)
+}
+
+// sent returns the state in which the messages up to one Seq have applied.
+func (l *local) sent(seq int) *state {
+	n, _ := slices.BinarySearchFunc(l.messages, seq+1, func(m *Message, seq int) int { return m.Seq - seq })
+	return l.states[n]
 }
 
 // goTo puts the node into a state, by way of the last one that both descend from.

@@ -41,6 +41,7 @@ type Message struct {
 	Done time.Time
 
 	parts []*part
+	sends *part // the Packet
 	// quiet says that it takes part in no race with others that are quiet.
 	quiet bool
 	// revisit holds scopes to check again once it has applied.

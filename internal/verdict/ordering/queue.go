@@ -20,9 +20,11 @@ type Queue struct {
 	touches func([]model.Change) []flow.Match
 	reorder bool
 
-	sent   []*Message // oldest first; the first is never gone
-	parts  classifier.Index[*part]
-	makers map[*model.Node]map[uint32][]*Message // of each group or nexthop object
+	sent []*Message // oldest first; the first is never gone
+	// parts holds what updates may affect, and packets what packet-outs send.
+	parts, packets classifier.Index[*part]
+	channels       map[channel]int                       // how many messages each has
+	makers         map[*model.Node]map[uint32][]*Message // of each group or nexthop object
 	// loud counts the messages that are not quiet, and loudParts holds theirs.
 	loud      int
 	loudParts classifier.Index[*part]
@@ -30,6 +32,12 @@ type Queue struct {
 	tangled   map[*model.Node]bool
 	// overtaken is a Seq below which pending messages were sent before something that has surely happened.
 	overtaken int
+}
+
+// A channel is a connection to a node.
+type channel struct {
+	node *model.Node
+	conn uint32
 }
 
 // A part is some packets that a message may affect.
@@ -42,7 +50,7 @@ type part struct {
 func NewQueue(facts *facts.Facts, reorder bool, touches func([]model.Change) []flow.Match) *Queue {
 	return &Queue{
 		facts: facts, touches: touches, reorder: reorder,
-		makers: map[*model.Node]map[uint32][]*Message{}, tangled: map[*model.Node]bool{},
+		makers: map[*model.Node]map[uint32][]*Message{}, tangled: map[*model.Node]bool{}, channels: map[channel]int{},
 	}
 }
 
@@ -62,6 +70,7 @@ func (q *Queue) Pending() []*Message {
 // Add takes in a message whose changes have just been made.
 func (q *Queue) Add(m *Message) {
 	q.sent, m.parts, m.revisit, m.gone = append(q.sent, m), nil, nil, false
+	q.channels[channel{m.Node, m.Conn}]++
 	q.noteTangles(m.Changes)
 	if m.quiet = q.isQuiet(m); !m.quiet {
 		q.loud++
@@ -81,8 +90,13 @@ func (q *Queue) Add(m *Message) {
 		q.makers[m.Node][id] = append(q.makers[m.Node][id], m)
 	})
 	if m.Packet != nil {
-		q.file(m, m.Packet.match())
-		q.soil(m.Packet.match())
+		m.sends = &part{m, m.Packet.match()}
+		q.packets.Insert(m.sends.match, m.sends)
+		if q.soil(m.sends.match); len(m.Updates) > 0 {
+			q.file(m, m.sends.match)
+		} else {
+			q.loudParts.Insert(m.sends.match, m.sends)
+		}
 	}
 	if q.reorder {
 		q.addPotential(m)
@@ -99,7 +113,7 @@ func (q *Queue) nearLoud(m *Message) bool {
 	}
 	q.facts.Learn(m.Changes)
 	return len(q.makers) > 0 || slices.ContainsFunc(m.parts, func(p *part) bool {
-		return len(q.loudParts.Overlapping(q.facts.Scope(p.match, nil))) > 0
+		return q.loudParts.AnyOverlapping(q.facts.Scope(p.match, nil), nil)
 	})
 }
 
@@ -171,6 +185,14 @@ func (q *Queue) Complete(messages []*Message, at time.Time) {
 		if m.gone, m.Done = true, at; !m.quiet {
 			q.loud--
 		}
+		own := channel{m.Node, m.Conn}
+		if q.channels[own]--; q.channels[own] == 0 {
+			delete(q.channels, own)
+		}
+		if m.sends != nil {
+			q.packets.Remove(m.sends.match, m.sends)
+			q.loudParts.Remove(m.sends.match, m.sends)
+		}
 		if len(m.Changes) > 0 {
 			q.overtaken = max(q.overtaken, m.Seq)
 		}
@@ -192,7 +214,7 @@ func (q *Queue) Complete(messages []*Message, at time.Time) {
 			}
 		})
 		q.soil(m.revisit...)
-		m.parts, m.revisit = nil, nil
+		m.parts, m.sends, m.revisit = nil, nil, nil
 	}
 	q.sent = trim(q.sent)
 	if q.loud == 0 {
@@ -213,22 +235,29 @@ func (q *Queue) due(messages []*Message, changes []model.Change) bool {
 	if q.dirty.Len() == 0 {
 		return false
 	}
-	unchecked := func(match flow.Match) bool { return len(q.dirty.Overlapping(q.facts.Scope(match, nil))) > 0 }
+	unchecked := func(match flow.Match) bool { return q.dirty.AnyOverlapping(q.facts.Scope(match, nil), nil) }
 	return slices.ContainsFunc(q.touches(changes), unchecked) || slices.ContainsFunc(messages, func(m *Message) bool {
 		indirect := false
 		m.defines(func(uint32) { indirect = true })
-		return indirect || slices.ContainsFunc(m.parts, func(p *part) bool { return unchecked(p.match) })
+		return indirect || m.sends != nil && unchecked(m.sends.match) || slices.ContainsFunc(m.parts, func(p *part) bool { return unchecked(p.match) })
 	})
 }
 
 // TakeUnchecked returns the scopes of the packets to check, none within another, and forgets them.
 func (q *Queue) TakeUnchecked() (scopes []flow.Match) {
 	var all []flow.Match
-	for match := range q.dirty.All() {
-		all = append(all, q.facts.Scope(*match, nil))
+	if !q.hasOneOrder() {
+		for match := range q.dirty.All() {
+			all = append(all, q.facts.Scope(*match, nil))
+		}
 	}
 	q.dirty = classifier.Index[*flow.Match]{}
 	return Widest(all)
+}
+
+// hasOneOrder reports whether the pending messages can only lead through the states that were recorded.
+func (q *Queue) hasOneOrder() bool {
+	return len(q.channels) == 1 && !q.reorder && q.packets.Len() == 0 && q.sent[0].Seq >= q.overtaken
 }
 
 // Widest returns those of some scopes that no other covers. It reorders them.
@@ -242,7 +271,7 @@ func Widest(scopes []flow.Match) (widest []flow.Match) {
 	slices.SortStableFunc(scopes, func(a, b flow.Match) int { return cmp.Compare(fixed(a), fixed(b)) })
 	var kept classifier.Index[*flow.Match]
 	for _, scope := range scopes {
-		if !slices.ContainsFunc(kept.Overlapping(scope), func(wider *flow.Match) bool { return wider.Covers(scope) }) {
+		if !kept.AnyOverlapping(scope, func(wider *flow.Match) bool { return wider.Covers(scope) }) {
 			kept.Insert(scope, &scope)
 			widest = append(widest, scope)
 		}

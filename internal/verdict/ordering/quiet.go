@@ -29,7 +29,7 @@ func (q *Queue) fillsHole(m *Message, rule *model.Rule) bool {
 	if q.isTangled(m.Node) || sw.Config.Miss[rule.Table] == flow.MissContinue || sw.Tables[rule.Table] == nil {
 		return false
 	}
-	return !slices.ContainsFunc(sw.Tables[rule.Table].Rules.Overlapping(rule.Match), func(other *model.Rule) bool {
+	return !sw.Tables[rule.Table].Rules.AnyOverlapping(rule.Match, func(other *model.Rule) bool {
 		if other.Priority > rule.Priority {
 			return q.mayFollow(other, m)
 		}

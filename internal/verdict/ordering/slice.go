@@ -3,6 +3,7 @@ package ordering
 import (
 	"cmp"
 	"math/bits"
+	"reflect"
 	"slices"
 
 	"github.com/med/med/internal/packet/flow"
@@ -33,9 +34,7 @@ type indirection struct {
 func (q *Queue) Select(scope flow.Match, packetOut *Message) *Slice {
 	s := &Slice{Scope: scope, PacketOut: packetOut}
 	for _, p := range q.parts.Overlapping(scope) {
-		if p.Packet == nil || len(p.Updates) > 0 {
-			s.Messages = append(s.Messages, p.Message)
-		}
+		s.Messages = append(s.Messages, p.Message)
 	}
 	s.sort()
 	for node, makers := range q.makers {
@@ -198,19 +197,43 @@ func (c Cutter) commonBit(scope flow.Match, matches []flow.Match) (word int, bit
 	return 0, 0
 }
 
-// PacketOuts returns a slice for each packet-out within some scopes that an update may overtake.
+// PacketOuts returns a slice for each packet-out within some scopes that an update may overtake. Of
+// those that repeat one another with no such update between them, it returns only the first.
 func (q *Queue) PacketOuts(scopes []flow.Match) (cuts []*Slice) {
-	seen := map[*Message]bool{}
+	if q.parts.Len()+len(q.makers) == 0 {
+		return nil
+	}
+	var outs []*Message
 	for _, scope := range scopes {
-		for _, p := range q.parts.Overlapping(scope) {
-			if p.Packet == nil || seen[p.Message] {
-				continue
-			}
-			seen[p.Message] = true
-			if s := q.Select(q.facts.Scope(p.Packet.match(), nil), p.Message); len(s.Messages) > 0 {
-				cuts = append(cuts, s)
+		if len(q.makers) > 0 || q.parts.AnyOverlapping(scope, nil) {
+			for _, p := range q.packets.Overlapping(scope) {
+				outs = append(outs, p.Message)
 			}
 		}
 	}
+	slices.SortFunc(outs, bySeq)
+	type sending struct {
+		channel
+		port   uint32
+		header flow.Header
+	}
+	latest := map[sending]*Slice{}
+	for _, m := range slices.Compact(outs) {
+		key := sending{channel{m.Node, m.Conn}, m.Packet.InPort, m.Packet.Header}
+		if s := latest[key]; s != nil && s.isRepeatedBy(m) {
+			continue
+		}
+		s := q.Select(q.facts.Scope(m.sends.match, nil), m)
+		if latest[key] = s; len(s.Messages) > 0 {
+			cuts = append(cuts, s)
+		}
+	}
 	return cuts
+}
+
+// isRepeatedBy reports whether a later message, which sends the same packet, meets the same orders.
+func (s *Slice) isRepeatedBy(m *Message) bool {
+	first := s.PacketOut
+	return first.Epoch == m.Epoch && reflect.DeepEqual(first.Packet.Actions, m.Packet.Actions) &&
+		!slices.ContainsFunc(s.Messages, func(other *Message) bool { return first.Seq <= other.Seq && other.Seq <= m.Seq })
 }

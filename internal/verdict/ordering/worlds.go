@@ -12,7 +12,7 @@ import (
 )
 
 // Worlds are the states of a network that a slice's messages allow: any state of one node goes with
-// any of another. They are the [forward.Versions] of a graph, and move the network from one to
+// any of another. They are the graph.Versions of a graph, and move the network from one to
 // another until they are closed. Only the slice's packets are forwarded rightly meanwhile.
 type Worlds struct {
 	*Slice
@@ -21,6 +21,8 @@ type Worlds struct {
 
 	sets   *bdd.Space
 	locals []*local
+	byNode map[int]*local // by the node's Index
+	shared []*local       // those whose states matter to their neighbours
 	undone []model.Change
 }
 
@@ -38,12 +40,12 @@ func (s *Slice) OpenForPlan(net *model.Network) *Worlds {
 }
 
 func (s *Slice) open(net *model.Network, f *shuffler, before Precedence) *Worlds {
-	w := &Worlds{Slice: s}
+	w := &Worlds{Slice: s, byNode: map[int]*local{}}
 	for _, m := range s.Messages {
 		l := w.localOf(m.Node)
 		if l == nil {
-			l = &local{node: net.Nodes[m.Node.Index], states: []*state{{}}}
-			l.at, w.locals = l.states[0], append(w.locals, l)
+			l = &local{node: net.Nodes[m.Node.Index], place: len(w.locals), states: []*state{{}}}
+			l.at, w.locals, w.byNode[m.Node.Index] = l.states[0], append(w.locals, l), l
 		}
 		first := len(w.undone)
 		for _, c := range m.Changes {
@@ -60,6 +62,9 @@ func (s *Slice) open(net *model.Network, f *shuffler, before Precedence) *Worlds
 	}
 	model.Undo(w.undone)
 	for _, l := range w.locals {
+		if l.shared {
+			w.shared = append(w.shared, l)
+		}
 		if !l.partial && !ordered(l.messages, before) {
 			own := *f
 			own.local = l
@@ -93,14 +98,10 @@ func (w *Worlds) Partial() bool {
 	return slices.ContainsFunc(w.locals, func(l *local) bool { return l.partial })
 }
 
-func (w *Worlds) localOf(node *model.Node) *local {
-	for _, l := range w.locals {
-		if l.node.Index == node.Index {
-			return l
-		}
-	}
-	return nil
-}
+// Nodes returns how many nodes have messages.
+func (w *Worlds) Nodes() int { return len(w.locals) }
+
+func (w *Worlds) localOf(node *model.Node) *local { return w.byNode[node.Index] }
 
 // Number gives the worlds variables in a Space. The methods that deal in sets need that.
 func (w *Worlds) Number(sets *bdd.Space) {
@@ -118,21 +119,31 @@ func (w *Worlds) Number(sets *bdd.Space) {
 	}
 }
 
-// Each implements forward.Versions.
-func (w *Worlds) Each(node *model.Node, visit func(bdd.Set)) { w.each(w.locals, node, bdd.Full, visit) }
+// Each implements graph.Versions.
+func (w *Worlds) Each(node *model.Node, visit func(bdd.Set)) {
+	var locals []*local
+	if own := w.localOf(node); own != nil {
+		locals = append(locals, own)
+	}
+	for _, l := range w.shared {
+		if l.node != node && linked(l.node, node) {
+			locals = append(locals, l)
+		}
+	}
+	w.each(locals, bdd.Full, visit)
+}
 
-func (w *Worlds) each(locals []*local, node *model.Node, set bdd.Set, visit func(bdd.Set)) {
-	i := slices.IndexFunc(locals, func(l *local) bool { return l.node == node || l.shared && linked(l.node, node) })
-	if i < 0 {
+func (w *Worlds) each(locals []*local, set bdd.Set, visit func(bdd.Set)) {
+	if len(locals) == 0 {
 		visit(set)
 		return
 	}
-	for _, s := range locals[i].states {
+	for _, s := range locals[0].states {
 		if w.Interrupt != nil {
 			w.Interrupt()
 		}
-		locals[i].goTo(s)
-		w.each(locals[i+1:], node, w.sets.And(set, s.set), visit)
+		locals[0].goTo(s)
+		w.each(locals[1:], w.sets.And(set, s.set), visit)
 	}
 }
 
@@ -149,8 +160,7 @@ func linked(a, b *model.Node) bool {
 func (w *Worlds) Sent(seq int) World {
 	world := make(World, len(w.locals))
 	for i, l := range w.locals {
-		n, _ := slices.BinarySearchFunc(l.messages, seq+1, func(m *Message, seq int) int { return m.Seq - seq })
-		world[i] = l.states[n]
+		world[i] = l.sent(seq)
 	}
 	return world
 }

@@ -1,13 +1,12 @@
 package races
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
-	"strconv"
 
 	"github.com/med/med/internal/codec/changefile"
 	"github.com/med/med/internal/codec/iproute"
@@ -32,8 +31,8 @@ func ChangeTo(from, wanted *playback.State) (*Change, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case have.WhyUnknown() != "":
-			return nil, fmt.Errorf("no change can be worked out for %s: %s", have.Name, have.WhyUnknown())
+		case have.WhyIncomplete() != "" || want.WhyIncomplete() != "":
+			return nil, fmt.Errorf("no change can be worked out for %s: %s", have.Name, cmp.Or(have.WhyIncomplete(), want.WhyIncomplete()))
 		case (have.Router == nil) != (want.Router == nil):
 			return nil, fmt.Errorf("%s is a switch in one source, and a router in the other", have.Name)
 		}
@@ -185,18 +184,9 @@ func (d *derivation) groups(numbers map[uint32]uint32) error {
 	return nil
 }
 
-var portWord = regexp.MustCompile(`\b(in_port=|output:|watch_port:|port=|enqueue:|resubmit[:(])(\d+)\b`)
-
 // renumber replaces the port numbers in the text of a rule or a group.
 func renumber(text string, numbers map[uint32]uint32) string {
-	return portWord.ReplaceAllStringFunc(text, func(word string) string {
-		parts := portWord.FindStringSubmatch(word)
-		old, _ := strconv.ParseUint(parts[2], 10, 32)
-		if number, ok := numbers[uint32(old)]; ok {
-			return parts[1] + flow.PortID(number)
-		}
-		return word
-	})
+	return ofctl.ReplacePorts(text, func(old uint32) string { return flow.PortID(cmp.Or(numbers[old], old)) })
 }
 
 func (d *derivation) flows(numbers map[uint32]uint32) error {

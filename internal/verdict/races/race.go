@@ -42,6 +42,8 @@ type Options struct {
 	Ordering
 	// Budget bounds the time spent on orders. What is left by then is reported as unknown.
 	Budget time.Duration
+
+	manyNodes int // for tests, in place of the constant
 }
 
 func (o *Options) validate() error {

@@ -63,13 +63,19 @@ type hazard struct {
 	goal graph.Goal
 }
 
-// explore builds the graph of a job's worlds.
-func (e *examiner) explore(j *job, worlds *ordering.Worlds) {
+// take turns to a job.
+func (e *examiner) take(j *job, worlds *ordering.Worlds) {
 	if e.sets.Len() > symptom.SmallSpace {
 		e.sets.Reset()
 	}
-	e.job, e.worlds, e.graph.Versions, worlds.Interrupt = j, worlds, worlds, e.interrupt
+	e.job, e.worlds, worlds.Interrupt = j, worlds, e.interrupt
 	worlds.Number(e.sets)
+}
+
+// explore builds the graph of the job's worlds.
+func (e *examiner) explore() {
+	j, worlds := e.job, e.worlds
+	e.graph.Versions = worlds
 	scope := j.Scope
 	if j.obligation != nil {
 		scope, _ = j.obligation.Scope(scope)
@@ -88,6 +94,7 @@ func (e *examiner) starts() (starts []graph.Start) {
 	if o := e.job.obligation; o != nil {
 		entries = func() []facts.Entry { return o.Entries(e.engine.Facts) }
 	}
+	e.worlds.GoTo(e.worlds.First())
 	first := entries()
 	e.worlds.GoTo(e.worlds.Last())
 	last := entries()
@@ -169,7 +176,10 @@ func (e *examiner) steady(bad, well, first bdd.Set) bool {
 
 // findRaces adds to the job the races of the graph.
 func (e *examiner) findRaces() {
-	if e.job.PacketOut != nil {
+	if e.walkRaces() {
+		return
+	}
+	if e.explore(); e.job.PacketOut != nil {
 		e.findOvertaking()
 		return
 	}
@@ -231,6 +241,7 @@ func (e *examiner) report(h hazard, pick func(*graph.Vertex) bdd.Set) {
 
 // constrain gives the job the worlds that a plan must keep out of.
 func (e *examiner) constrain() {
+	e.explore()
 	first, always := e.worlds.Set(e.worlds.First()), bdd.Empty
 	var hazards []ordering.Hazard
 	for _, h := range e.hazards() {

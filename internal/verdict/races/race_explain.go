@@ -26,6 +26,10 @@ type race struct {
 	early    *ordering.Message
 	late     []*ordering.Message
 	happened bool
+	// rivals holds the messages of other orders that do harm at the same site.
+	rivals []*ordering.Message
+	// fate, for a packet-out, is what becomes of its packet.
+	fate verdict.Kind
 }
 
 // explainer returns the function that makes a race of the packets and worlds that go wrong at a site.
@@ -80,10 +84,15 @@ func (e *examiner) explain(h hazard, at symptom.Site, nodes []*model.Node, wrong
 		p = symptom.PickWitness(e.engine, shown, nodes)
 		r.early, harmful = r.order[len(r.order)-1], wrong[p.At]
 	}
-	r.header = p.Header
-	r.late = e.awaited(r.early, cmp.Or(e.sets.And(harmful, symbolic.SetOf(e.sets, symptom.Exactly(&p.Header))), harmful))
+	r.late = e.awaited(r.early, cmp.Or(e.sets.And(harmful, symbolic.SetOf(e.sets, symptom.Exactly(&p.Header))), harmful), e.job.Messages)
+	e.describe(r, at, nodes, wrong, p, p.Follow(e.tracer))
+	return r
+}
 
-	paths := p.Follow(e.tracer)
+// describe makes a race's finding, for some packets and from the paths of one of them.
+func (e *examiner) describe(r *race, at symptom.Site, nodes []*model.Node, wrong symptom.Traffic, p trace.Probe, paths []engine.Path) {
+	all := wrong.Headers(e.sets)
+	r.header = p.Header
 	path := &paths[max(0, slices.IndexFunc(paths, func(path engine.Path) bool { return at.ShownBy(&path) }))]
 	if nodes == nil {
 		nodes = []*model.Node{path.Last().Node}
@@ -99,14 +108,13 @@ func (e *examiner) explain(h hazard, at symptom.Site, nodes []*model.Node, wrong
 	r.Reason, guilty = symptom.Explain(at, path, paths)
 	r.Rules = trace.NodeRules(guilty)
 	if p.Actions != nil {
-		r.Reason = "the packet-out's packet comes before its rule: " + r.Reason
+		r.Reason, r.fate = overtaking+": "+r.Reason, cmp.Or(at.Doubted, at.Kind)
 		if len(path.Hops) > 1 { // from there on, it is a packet like any other
 			hop := path.Hops[1]
 			p = trace.Probe{At: model.End{Node: hop.Node, Port: hop.In}, Header: *hop.Packet}
 		}
 	}
 	r.Witness = verdict.Witness{Node: p.At.Node.Name, Packet: p.Text()}
-	return r
 }
 
 // inOriginal returns traffic by the entries of the checker's network, of which the examiner's may be a clone.
@@ -118,12 +126,14 @@ func (e *examiner) inOriginal(traffic symptom.Traffic) symptom.Traffic {
 	return original
 }
 
-// awaited returns few messages, and those sent early if it can, such that none of some harmful worlds
+const overtaking = "the packet-out's packet comes before its rule"
+
+// awaited returns few of some messages, and those sent early if it can, such that none of some harmful worlds
 // has them all and early too. It returns nil if there are none such.
-func (e *examiner) awaited(early *ordering.Message, harmful bdd.Set) (late []*ordering.Message) {
+func (e *examiner) awaited(early *ordering.Message, harmful bdd.Set, messages []*ordering.Message) (late []*ordering.Message) {
 	harmful = e.sets.Forget(harmful, 0, symbolic.FirstWorld)
-	others := slices.DeleteFunc(slices.Clone(e.job.Messages), func(m *ordering.Message) bool { return m == early })
-	if len(others) < len(e.job.Messages) {
+	others := slices.DeleteFunc(slices.Clone(messages), func(m *ordering.Message) bool { return m == early })
+	if len(others) < len(messages) {
 		harmful = e.sets.And(harmful, e.worlds.After(early))
 	}
 	// left[i] is what stays harmful once the first i others have applied.

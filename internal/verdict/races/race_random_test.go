@@ -233,10 +233,16 @@ func (s trial) requireFewest(f verdict.Finding, done, round []string) {
 }
 
 func TestRacesOfAChangeAreThoseOfTryingEveryOrder(t *testing.T) {
+	t.Run("by sets", func(t *testing.T) { testRacesOfAChange(t, manyNodes) })
+	t.Run("by walks", func(t *testing.T) { testRacesOfAChange(t, 1) })
+}
+
+func testRacesOfAChange(t *testing.T, manyNodes int) {
 	races := map[verdict.Kind]int{}
 	randomnet.Seeds(t, 250, func(n *randomnet.Network) {
 		s := trial{n}
 		lines, options := s.program(5), s.raceOptions()
+		options.manyNodes = manyNodes
 		cut := max(0, s.IntN(6)-3)
 		c := s.read(slices.Insert(slices.Clone(lines), cut, "barrier"))
 		want := harmsOf(s.must(c.Check(s.T.Context(), options.Options)))

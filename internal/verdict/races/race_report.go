@@ -70,8 +70,13 @@ func (r *racer) complete(report verdict.Report) verdict.Report {
 	}
 	slices.SortStableFunc(races, func(a, b *race) int { return cmp.Or(a.From.Compare(b.From), a.Cause.Line-b.Cause.Line) })
 	report.Findings = []verdict.Finding{}
-	for _, group := range r.byCause(races) {
-		report.Findings = append(report.Findings, joinRaces(group))
+	for _, repeats := range byMistake(r.byCause(races)) {
+		f := joinRaces(slices.Concat(repeats...))
+		if len(repeats) > 1 {
+			f.Folded = len(repeats) - 1
+			f.Reason = fmt.Sprintf("%s, %d times%s", overtaking, len(repeats), strings.TrimPrefix(f.Reason, overtaking))
+		}
+		report.Findings = append(report.Findings, f)
 	}
 	report.Findings = append(report.Findings, r.remainders()...)
 	taken := verdict.IDs{}
@@ -105,25 +110,42 @@ func (r *racer) byCause(races []*race) [][]*race {
 		message *ordering.Message
 		site    string
 	}
-	joined, awaitedt := ordering.NewPartition(len(races)), map[key]int{}
+	joined, earlier := ordering.NewPartition(len(races)), map[key]int{}
 	for i, one := range races {
 		if one.early == nil || one.happened && one.late == nil {
 			continue
 		}
 		keys := []key{{kind: one.Kind, site: one.site}}
-		for _, m := range slices.Concat(one.order, one.late) {
+		for _, m := range slices.Concat(one.order, one.late, one.rivals) {
 			if keys = append(keys, key{kind: one.Kind, message: m}); one.Kind == verdict.KindPolicy {
 				keys[len(keys)-1].site = one.site
 			}
 		}
 		for _, k := range keys {
-			if j, ok := awaitedt[k]; ok && (k.message != nil || r.together(races[j].early, one.early)) {
+			if j, ok := earlier[k]; ok && (k.message != nil || r.together(races[j].early, one.early)) {
 				joined.Join(i, j)
 			}
-			awaitedt[k] = i
+			earlier[k] = i
 		}
 	}
 	return ordering.Groups(joined, races)
+}
+
+// byMistake joins the groups in which a packet-out overtakes its rule, and its packet has the same fate.
+// A controller that does so does it for each new flow, and one barrier in its code mends them all.
+func byMistake(groups [][]*race) [][][]*race {
+	joined, first := ordering.NewPartition(len(groups)), map[verdict.Kind]int{}
+	for i, group := range groups {
+		if slices.ContainsFunc(group, func(r *race) bool { return r.fate == "" }) {
+			continue
+		}
+		if j, ok := first[group[0].fate]; ok {
+			joined.Join(i, j)
+		} else {
+			first[group[0].fate] = i
+		}
+	}
+	return ordering.Groups(joined, groups)
 }
 
 func (r *racer) together(a, b *ordering.Message) bool {
@@ -136,7 +158,10 @@ func (r *racer) together(a, b *ordering.Message) bool {
 // joinRaces makes one finding of races with one cause. It shows one that happened, and else the simplest.
 func joinRaces(races []*race) verdict.Finding {
 	rank := func(r *race) int {
-		if r.happened {
+		switch {
+		case r.Kind == verdict.KindUnknown && r.fate != "": // a repeat that is sure comes first
+			return 1<<30 + len(r.order)
+		case r.happened:
 			return 0
 		}
 		return len(r.order)

@@ -191,6 +191,11 @@ func TestWhatIsOverTheBudgetIsUnknown(t *testing.T) {
 }
 
 func TestRacesOfARecordingAreThoseOfTryingEveryOrderAtEveryTime(t *testing.T) {
+	t.Run("by sets", func(t *testing.T) { testRacesOfARecording(t, manyNodes) })
+	t.Run("by walks", func(t *testing.T) { testRacesOfARecording(t, 1) })
+}
+
+func testRacesOfARecording(t *testing.T, manyNodes int) {
 	races := 0
 	randomnet.Seeds(t, 120, func(n *randomnet.Network) {
 		s := trial{n}
@@ -212,7 +217,7 @@ func TestRacesOfARecordingAreThoseOfTryingEveryOrderAtEveryTime(t *testing.T) {
 			}
 		}
 		d.Play("wait\ns0 echo")
-		options := Options{Options: check.Options{Since: playback.Moment{Time: d.Now}}}
+		options := Options{Options: check.Options{Since: playback.Moment{Time: d.Now}}, manyNodes: manyNodes}
 
 		// Every message settles at a time of its own, so each run of the oldest is done at some time.
 		want := map[harm]bool{}

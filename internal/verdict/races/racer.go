@@ -127,7 +127,7 @@ func (e *examiner) examine(j *job, open func(*ordering.Slice, *model.Network) *o
 		if worlds.Partial() {
 			j.unchecked = fmt.Sprintf("a node has over %d states for the same packets", ordering.MaxStates)
 		}
-		e.explore(j, worlds)
+		e.take(j, worlds)
 		work(e)
 	})
 	switch {

@@ -81,7 +81,7 @@ func (a *Assessor) ReportEnds(kind verdict.Kind, all graph.Answer, goal graph.Go
 	nodes := map[Site][]*model.Node{}
 	for v, exit := range a.Ends(a.Flow(all), goal) {
 		node := v.At().Node
-		at := endSite(kind, node, exit.End)
+		at := EndSite(kind, node, exit.End)
 		nodes[at] = verdict.Union(nodes[at], []*model.Node{node})
 	}
 	for at, where := range nodes {
@@ -89,7 +89,7 @@ func (a *Assessor) ReportEnds(kind verdict.Kind, all graph.Answer, goal graph.Go
 		if len(nodes) > 1 {
 			here = a.Possibly(func(v *graph.Vertex, exit *step.Exit) bool {
 				node := v.At().Node
-				return exit.Outcome() != step.Onward && slices.Contains(where, node) && goal(v, exit) && endSite(kind, node, exit.End) == at
+				return exit.Outcome() != step.Onward && slices.Contains(where, node) && goal(v, exit) && EndSite(kind, node, exit.End) == at
 			}, nil)
 		}
 		a.Report(at, where, here, all)
@@ -119,7 +119,7 @@ func (a *Assessor) FindLoops(looping graph.Answer) {
 			rest[v.Index] = a.Sets.Minus(rest[v.Index], set)
 			return set
 		})
-		a.Report(cycleSite(nodes), nodes, here, looping)
+		a.Report(CycleSite(nodes), nodes, here, looping)
 	}
 }
 

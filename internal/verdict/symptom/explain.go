@@ -68,7 +68,7 @@ func (s Site) ShownBy(path *engine.Path) bool {
 	case verdict.KindPolicy:
 		return s.Policy.BrokenBy(path)
 	}
-	at := endSite(s.Kind, path.Last().Node, path.End)
+	at := EndSite(s.Kind, path.Last().Node, path.End)
 	at.Doubted = s.Doubted
 	return at == s
 }

@@ -96,7 +96,8 @@ type breach interface {
 }
 
 // endSite returns the site of paths that end badly at a node. Both ends of a link have the same.
-func endSite(kind verdict.Kind, node *model.Node, end step.End) Site {
+// EndSite returns the site of packets that end in one way at a node.
+func EndSite(kind verdict.Kind, node *model.Node, end step.End) Site {
 	switch end.Why {
 	case step.DeadPort, step.DeadIngress:
 		first := model.End{Node: node, Port: end.Number}
@@ -112,7 +113,8 @@ func endSite(kind verdict.Kind, node *model.Node, end step.End) Site {
 	return Site{Kind: kind, Node: node, Why: end.Why}
 }
 
-func cycleSite(nodes []*model.Node) Site {
+// CycleSite returns the site of packets that go round some nodes.
+func CycleSite(nodes []*model.Node) Site {
 	return Site{Kind: verdict.KindLoop, Name: strings.Join(verdict.NamesOf(nodes), "\x00")}
 }
 

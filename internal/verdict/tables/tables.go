@@ -205,7 +205,7 @@ func partner(net *model.Network, other *model.Node, lone bool) *model.Node {
 }
 
 func whyIncomparable(node, other *model.Node) string {
-	if why := cmp.Or(node.WhyUnknown(), other.WhyUnknown()); why != "" {
+	if why := cmp.Or(node.WhyIncomplete(), other.WhyIncomplete()); why != "" {
 		return why
 	}
 	a, b := node.Switch.Config, other.Switch.Config

@@ -20,6 +20,7 @@ func NodeRules(uses []Use) []verdict.NodeRule {
 	rules := make([]verdict.NodeRule, len(uses))
 	for i, u := range uses {
 		rule, _ := RuleOf(u.Use)
+		rule.Text = u.Node.NamePorts(rule.Text)
 		rules[i] = verdict.NodeRule{Node: u.Node.Name, Rule: rule}
 	}
 	return rules

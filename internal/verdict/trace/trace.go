@@ -181,13 +181,13 @@ func DescribeHop(hop engine.Hop) Hop {
 	}
 	for _, use := range hop.Uses() {
 		if rule, ok := RuleOf(use); ok {
-			if use.Rule != nil {
+			if rule.Text = hop.Node.NamePorts(rule.Text); use.Rule != nil {
 				rule.Logical = hop.Node.OVN().Explain(use.Rule.Cookie)
 			}
 			described.Rules = append(described.Rules, rule)
 		}
 		if use.Rival != nil {
-			use.Remark = "a tie: the switch may use this rule instead: " + use.Rival.Describe().Text
+			use.Remark = "a tie: the switch may use this rule instead: " + hop.Node.DescribeRule(use.Rival).Text
 		}
 		if use.Remark != "" {
 			described.Remarks = append(described.Remarks, Remark{len(described.Rules), use.Remark})
