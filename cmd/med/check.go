@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/check"
 	"github.com/med/med/internal/verdict/policy"
@@ -112,7 +113,7 @@ func (f *checkFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	p := newPrinter(cmd).about(args[0], f.sourceFlags)
-	p.dated = spansDays(source.Start, source.End)
+	p.dated = phrase.SpansDays(source.Start, source.End)
 	if f.follow {
 		return f.followRecording(cmd, source, options, p)
 	} else if f.fail != "" {

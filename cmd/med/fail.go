@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/failure"
 	"github.com/med/med/internal/verdict/races"
@@ -61,7 +62,7 @@ func (p *printer) failures(report verdict.Report) error {
 			if impact.Result == verdict.Undecided {
 				impact.Result = verdict.Works
 			}
-			p.line(1, unpainted, "%s", describeImpact(impact))
+			p.line(1, unpainted, "%s", phrase.Impact(impact))
 		}
 		p.line(1, dim, "%s", f.Reason)
 		p.blank()
@@ -74,6 +75,6 @@ func (p *printer) failures(report verdict.Report) error {
 // lostSpares prints the connections that have fewer paths than they had.
 func (p *printer) lostSpares(spares []failure.LostSpare) {
 	for _, s := range spares {
-		p.line(0, yellow, "%s to %s has %s left of %d.", describeHosts(s.From), describeHosts(s.To), plural(s.After, "path", "paths"), s.Before)
+		p.line(0, yellow, "%s to %s has %s left of %d.", phrase.Hosts(s.From), phrase.Hosts(s.To), plural(s.After, "path", "paths"), s.Before)
 	}
 }

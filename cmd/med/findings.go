@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/verdict"
 )
 
@@ -35,9 +35,9 @@ func (p *printer) findingFields(f verdict.Finding) {
 		c = yellow
 	}
 	if len(f.Impact) > 0 {
-		p.line(0, c, "%s", harm(f))
+		p.line(0, c, "%s", phrase.Harm(f))
 		for _, impact := range f.Impact[1:min(len(f.Impact), maxImpacts)] {
-			p.line(0, c, "and %s", describeImpact(impact))
+			p.line(0, c, "and %s", phrase.Impact(impact))
 		}
 		if more := len(f.Impact) - maxImpacts; more > 0 {
 			p.line(0, dim, "and %s; --json lists them", plural(more, "more group", "more groups"))
@@ -84,53 +84,20 @@ func (p *printer) findingFields(f verdict.Finding) {
 // maxImpacts is how many groups of connections a finding prints, and maxWorst how many findings a summary does.
 const maxImpacts, maxWorst = 4, 10
 
-// harm writes "web1, web2 cannot reach db on tcp/5432, for 2.2s".
-func harm(f verdict.Finding) string {
-	text := describeImpact(f.Impact[0])
-	switch {
-	case f.Race != nil && !f.Happened:
-		return "in some orders, " + text
-	case f.Cause.Line != 0:
-		return text
-	case f.HurtUntil != nil:
-		return text + ", for " + formatDuration(f.HurtUntil.Sub(f.From))
-	case f.Until == nil:
-		return text + ", and that is not over"
-	}
-	return text + ", for " + formatDuration(f.Until.Sub(f.From))
-}
-
-// severity orders findings, the worst first: by what is still wrong, and then by how many pairs of
-// hosts were cut off for how long.
-func severity(a, b verdict.Finding) int {
-	rank := func(f verdict.Finding) []float64 {
-		pairs, seconds := 0, 1.0
-		for _, impact := range f.Impact {
-			pairs += len(impact.From) * len(impact.To)
-		}
-		if f.Until != nil {
-			seconds = max(f.Until.Sub(f.From), time.Millisecond).Seconds()
-		}
-		flag := map[bool]float64{true: 1}
-		return []float64{flag[f.Kind != verdict.KindUnknown], flag[pairs > 0], flag[f.Until == nil], float64(max(pairs, 1)) * seconds}
-	}
-	return slices.Compare(rank(b), rank(a))
-}
-
 // worstFirst gives a line to each of the worst findings, if there are several.
 func (p *printer) worstFirst(findings []verdict.Finding) {
 	if len(findings) < 2 {
 		return
 	}
 	p.line(0, bold, "Worst first:")
-	for _, f := range slices.SortedStableFunc(slices.Values(findings), severity)[:min(len(findings), maxWorst)] {
+	for _, f := range slices.SortedStableFunc(slices.Values(findings), phrase.WorstFirst)[:min(len(findings), maxWorst)] {
 		when := p.clock(f.From)
 		if f.Cause.Line != 0 {
 			when = fmt.Sprint("line ", f.Cause.Line)
 		}
 		what := fmt.Sprintf("at %s, to %s", some(f.Nodes), describePackets(f.Destinations, ""))
 		if len(f.Impact) > 0 {
-			what = harm(f)
+			what = phrase.Harm(f)
 		} else if f.Kind == verdict.KindUnknown || len(f.Destinations) == 0 {
 			what = f.Reason
 		}

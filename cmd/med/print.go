@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/app/plain"
 )
 
@@ -37,17 +38,6 @@ func formatTime(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
 // formatClock writes a time of day in UTC, to the microsecond.
 func formatClock(t time.Time) string { return t.UTC().Format("15:04:05.000000") }
-
-// formatDuration writes a duration to a precision that suits its length.
-func formatDuration(d time.Duration) string {
-	switch {
-	case d >= time.Minute:
-		return d.Round(time.Second).String()
-	case d >= time.Second:
-		return d.Round(time.Millisecond).String()
-	}
-	return d.Round(time.Microsecond).String()
-}
 
 // plural writes "1 link" or "2 links".
 func plural(n int, one, many string) string {
@@ -87,3 +77,5 @@ func (p palette) paint(c colour, text string) string {
 	}
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 }
+
+func formatDuration(d time.Duration) string { return phrase.Duration(d) }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/app/rollout"
@@ -110,7 +111,7 @@ func (f *racesFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	bar, p := newProgress(cmd), newPrinter(cmd).about(args[0], f.sourceFlags)
-	p.dated = spansDays(source.Start, source.End)
+	p.dated = phrase.SpansDays(source.Start, source.End)
 	options.Progress = func(done, total int64) { bar.report("checking", done, total) }
 	var result races.Plan
 	switch {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/reach"
@@ -124,7 +125,7 @@ func (f *reachFlags) history(cmd *cobra.Command, source *load.Source, q reach.Qu
 		Changes []reach.Period `json:"changes"`
 	}{last, periods}
 	return cmp.Or(f.show(cmd, value, func(p *printer) {
-		p.dated = spansDays(source.Start, source.End)
+		p.dated = phrase.SpansDays(source.Start, source.End)
 		p.answers(q, periods)
 		p.notes(last.Notes)
 	}), worst)
@@ -142,27 +143,8 @@ func statusOfResult(result verdict.Result) error {
 
 var resultColours = map[verdict.Result]colour{verdict.Works: green, verdict.Partly: red, verdict.Fails: red, verdict.Undecided: yellow}
 
-// headline puts the answer first: "no: web1 cannot reach db on tcp/5432".
-func headline(q reach.Question, a reach.Answer) string {
-	on := ""
-	if q.Service != "" {
-		on = " on " + q.Service
-	}
-	switch {
-	case a.Result == verdict.Works:
-		return fmt.Sprintf("yes: %s reaches %s%s", q.From, q.To, on)
-	case a.Result == verdict.Fails:
-		return fmt.Sprintf("no: %s cannot reach %s%s", q.From, q.To, on)
-	case a.Result == verdict.Undecided:
-		return fmt.Sprintf("unknown: whether %s reaches %s%s", q.From, q.To, on)
-	case len(a.Working) > 0:
-		return fmt.Sprintf("partly: %s reaches %s only on %s", q.From, q.To, some(a.Working))
-	}
-	return fmt.Sprintf("partly: only some connections from %s reach %s%s", q.From, q.To, on)
-}
-
 func (p *printer) answer(q reach.Question, a reach.Answer) {
-	p.line(0, resultColours[a.Result], "%s", headline(q, a))
+	p.line(0, resultColours[a.Result], "%s", phrase.Answer(q, a))
 	p.field("why", "%s", a.Reason)
 	if a.Rule != nil {
 		p.field("rule", "%s: %s", a.Rule.Node, cmp.Or(a.Rule.Logical, describeRule(a.Rule.Rule)))
@@ -207,7 +189,7 @@ func (p *printer) answers(q reach.Question, periods []reach.Period) {
 		if i+1 < len(periods) {
 			lasted = ", for " + formatDuration(periods[i+1].From.Sub(period.From))
 		}
-		p.line(0, resultColours[period.Result], "%s  %s%s", p.clock(period.From), headline(q, period.Answer), lasted)
+		p.line(0, resultColours[period.Result], "%s  %s%s", p.clock(period.From), phrase.Answer(q, period.Answer), lasted)
 		if period.Result != verdict.Works {
 			p.field("why", "%s", period.Reason)
 		}
@@ -228,14 +210,14 @@ func (p *printer) matrix(m reach.Matrix, from string) {
 		}) {
 			return strings.Join(append([]string{fmt.Sprintf("all %d hosts", len(m.Hosts))}, without(hosts, m.Hosts)...), ", ")
 		}
-		return describeHosts(hosts)
+		return phrase.Hosts(hosts)
 	}
 	for i, c := range m.Connections {
 		if i == maxGroups {
 			p.line(0, dim, "and %d more groups; --json lists them", len(m.Connections)-i)
 			break
 		}
-		p.line(0, resultColours[c.Result], "%-7s %s → %s%s", c.Result, name(c.From), name(c.To), onServices(c.Services))
+		p.line(0, resultColours[c.Result], "%-7s %s → %s%s", c.Result, name(c.From), name(c.To), phrase.OnServices(c.Services))
 	}
 	if len(m.Unreached) > 0 {
 		p.line(0, red, "%-7s %s → %s", verdict.Fails, cmp.Or(from, "anyone"), name(m.Unreached))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/app/plain"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/trace"
@@ -170,19 +171,6 @@ func describeCause(cause verdict.Cause) string {
 	return strings.TrimSpace(where) + ": " + cause.Text
 }
 
-// some joins the first few items, and counts the rest.
-func some[T any](items []T) string {
-	const most = 8
-	words := make([]string, min(most, len(items)))
-	for i := range words {
-		words[i] = fmt.Sprint(items[i])
-	}
-	if len(items) > most {
-		words = append(words, fmt.Sprintf("and %d more", len(items)-most))
-	}
-	return strings.Join(words, ", ")
-}
-
 // describePackets names packets by their IP destinations, and what else they have in common.
 func describePackets(destinations []netip.Prefix, match string) string {
 	text := cmp.Or(some(verdict.DescribePrefixes(destinations)), "packets that are not IP")
@@ -204,3 +192,5 @@ func shellCommand(words ...string) string {
 	}
 	return strings.Join(quoted, " ")
 }
+
+func some[T any](items []T) string { return phrase.Some(items) }

@@ -125,6 +125,9 @@ func (s *Source) firstDump() time.Time {
 	return at.Time
 }
 
+// Warnings says what was cut short or ignored when the source was read.
+func (s *Source) Warnings() []string { return s.saved.Warnings }
+
 // Close releases the source's files. A second call does nothing.
 func (s *Source) Close() error { return s.saved.Close() }
 

@@ -3,7 +3,6 @@ package trace
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/med/med/internal/codec/ofctl"
@@ -96,7 +95,7 @@ func ParseProbe(net *model.Network, name string, text network.Packet) (Probe, er
 	}
 	packet, err := ofctl.ParsePacket(string(text))
 	if err != nil {
-		return Probe{}, fmt.Errorf("packet %q: %w", text, err)
+		return Probe{}, err
 	}
 	p := Probe{At: model.End{Node: node}, Header: packet.Header}
 	if state := p.Header.Get(flow.CTState); !state.IsZero() && p.Header.Get(flow.CTNextState).IsZero() {
