@@ -11,7 +11,9 @@ import (
 
 	"github.com/med/med/internal/app/picture"
 	"github.com/med/med/internal/app/plain"
+	"github.com/med/med/internal/app/viewer"
 	"github.com/med/med/internal/codec/topofile"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict/logical"
 	"github.com/med/med/network"
 )
@@ -67,6 +69,13 @@ a picture. Links come from LLDP, patch ports and veth peers; hosts from packet-i
 			return fmt.Errorf("--logical needs OVN's southbound database, and %s has none", args[0])
 		} else if *asLogical {
 			nodes, topology = logical.Topology(view)
+		}
+		if !*asLogical && strings.EqualFold(*format, "svg") { // the picture has tunnels too
+			state, err := source.At(cmd.Context(), playback.Moment{})
+			if err != nil {
+				return err
+			}
+			return buffered(cmd, picture.Lay(nodes, topology, viewer.Tunnels(state.Network())...).WriteSVG)
 		}
 		return buffered(cmd, func(out io.Writer) error { return write(out, nodes, topology) })
 	}

@@ -55,6 +55,15 @@ func StatusOf(source Source) (Status, error) {
 	return status, named(r.path, err)
 }
 
+// DroppedThrough returns the ID of the last event that a trace has dropped, or zero. The events up
+// to there only stand in for the state that the dropped ones led to.
+func DroppedThrough(source Source) uint64 {
+	if r, ok := source.(*Reader); ok {
+		return r.header.Base
+	}
+	return 0
+}
+
 // Commit puts events on disk together with marks, all or nothing. Unless marks is nil it writes even
 // with no events, which keeps the file's [tracefile.Progress].
 func Commit(w *Writer, events []Event, marks tracefile.Marks) error {

@@ -1,9 +1,10 @@
-// Package picture lays a network out in tiers and draws it as SVG, for the page, the report and
+// Package picture lays a network out and draws it as SVG, for the page, the report and
 // "med topology". The same nodes and wiring, in any order, give the same picture.
 //
-// The layout is our own. Graphviz, the one well-kept engine for layered graphs, comes to Go by cgo
-// or as WebAssembly that is compiled at every start of the program. And a general engine ranks
-// nodes by the direction of edges, which links lack: finding the tiers is most of the work.
+// The layout is our own: tiers for a fabric, least stress for a ring, mesh or tree, and a frame for
+// each machine. Two libraries were tried on 500 nodes. Graphviz as WebAssembly (goccy/go-graphviz)
+// adds 9 MB to the program and takes over a second. Gonum's Isomap takes as long, and puts 470 nodes of a
+// tree on top of others. Neither finds a fabric's tiers, as links have no direction.
 package picture
 
 import (
@@ -27,7 +28,7 @@ const (
 	hostDrop                        = 22 // from a node to its first host
 	podGap, componentGap            = 22, 50
 	linkRoom                        = 30 // for an arrow between neighbours in a row
-	minTierGap                      = 130
+	minTierGap, framedTierGap       = 130, 64
 	margin                          = 44
 	maxLabel                        = 28 // letters
 )
@@ -38,6 +39,8 @@ type point struct{ x, y float64 }
 type box struct {
 	point
 	name, label   string
+	machine       string
+	free          bool   // it stands in no row
 	kind          string // a network.NodeKind, or "host"
 	width, height float64
 	hosts         []*host
@@ -54,29 +57,38 @@ type Map struct {
 	width, height float64
 	nodes         []*box
 	wires         []*wire
+	frames        []*frame
+	tunnels       []tunnel
 	byName        map[string]*box
 	wiresAt       map[network.Endpoint][]*wire
 	hostsAt       map[network.Endpoint][]*host
 }
 
 // Lay lays out a network.
-func Lay(nodes []network.Node, topology network.Topology) *Map {
+func Lay(nodes []network.Node, topology network.Topology, tunnels ...Tunnel) *Map {
 	m := &Map{byName: map[string]*box{}, wiresAt: map[network.Endpoint][]*wire{}, hostsAt: map[network.Endpoint][]*host{}}
 	vertices := map[string]*vertex{}
 	var ranked []*vertex
 	for i, n := range sortedNaturally(nodes, func(n network.Node) string { return n.Name }) {
 		b := newBox(n.Name, string(n.Kind), nodeLetter, nodeHeight)
-		b.width = max(b.width, 46)
+		b.width, b.machine = max(b.width, 46), n.Machine
 		m.nodes, m.byName[n.Name] = append(m.nodes, &b), &b
 		vertices[n.Name] = &vertex{box: &b, rank: i, tier: -1}
 		ranked = append(ranked, vertices[n.Name])
+	}
+	framed := byMachine(ranked)
+	for _, n := range m.nodes {
+		if short, ok := strings.CutPrefix(n.name, n.machine+"/"); ok && framed && n.machine != "" { // the frame has the rest
+			b := newBox(short, n.kind, nodeLetter, nodeHeight)
+			n.label, n.width = b.label, max(b.width, 46)
+		}
 	}
 	m.addHosts(topology.Hosts)
 	links := slices.DeleteFunc(slices.Clone(topology.Links), func(l network.Link) bool {
 		return vertices[l[0].Node] == nil || vertices[l[1].Node] == nil
 	})
 	for _, l := range links {
-		if a, b := vertices[l[0].Node], vertices[l[1].Node]; a != b {
+		if a, b := vertices[l[0].Node], vertices[l[1].Node]; a != b && (!framed || a.machine == b.machine) {
 			a.neighbours, b.neighbours = append(a.neighbours, b), append(b.neighbours, a)
 		}
 	}
@@ -84,11 +96,25 @@ func Lay(nodes []network.Node, topology network.Topology) *Map {
 		slices.SortFunc(v.neighbours, func(a, b *vertex) int { return cmp.Compare(a.rank, b.rank) })
 		v.neighbours = slices.Compact(v.neighbours)
 	}
-	m.pack(components(ranked, func(*vertex) bool { return true }))
+	var all block
+	if framed {
+		for _, v := range ranked {
+			v.framed = v.machine != ""
+		}
+		all = placeMachines(ranked)
+	} else {
+		all = placeAll(ranked, componentGap)
+	}
+	all.shift(point{margin, margin})
+	for _, v := range ranked {
+		v.point = point{math.Round(v.x), math.Round(v.y)}
+	}
+	m.frames, m.width, m.height = all.frames, math.Ceil(all.extent.x+2*margin), math.Ceil(all.extent.y+2*margin)
 	for _, n := range m.nodes {
 		n.placeHosts()
 	}
 	m.addWires(links)
+	m.addTunnels(tunnels)
 	return m
 }
 
@@ -181,7 +207,13 @@ func placeComponent(component []*vertex) point {
 	tiers := tiersOf(component)
 	orderEdge(tiers)
 	edge, x := tiers[0], 0.0
-	pitch := max(nodeGap, 330/float64(len(edge))-edge[0].cellWidth()) // a small network gets air
+	if !suitsTiers(component, edge) {
+		return placeFreely(component)
+	}
+	pitch, leastGap := max(nodeGap, 330/float64(len(edge))-edge[0].cellWidth()), float64(minTierGap) // a small network gets air
+	if edge[0].framed {
+		pitch, leastGap = nodeGap, framedTierGap
+	}
 	for i, v := range edge {
 		if i > 0 && !samePod(edge[i-1], v) {
 			x += podGap
@@ -203,7 +235,7 @@ func placeComponent(component []*vertex) point {
 		left, right = min(left, v.x-v.cellWidth()/2), max(right, v.x+v.cellWidth()/2)
 	}
 	// In a wide network the tiers part, or its links would all lie flat.
-	gap, y := max(minTierGap, (right-left)/1.4/float64(len(tiers)+1)), 0.0
+	gap, y := max(leastGap, (right-left)/1.4/float64(len(tiers)+1)), 0.0
 	for _, tier := range slices.Backward(tiers) {
 		tallest := 0.0
 		for _, v := range tier {
@@ -212,27 +244,4 @@ func placeComponent(component []*vertex) point {
 		y += tallest + gap
 	}
 	return point{right - left, y - gap}
-}
-
-// pack places the components on shelves, the largest first.
-func (m *Map) pack(all [][]*vertex) {
-	slices.SortStableFunc(all, func(a, b []*vertex) int { return cmp.Compare(len(b), len(a)) })
-	extents, area, shelf := make([]point, len(all)), 0.0, 600.0
-	for i, component := range all {
-		extents[i] = placeComponent(component)
-		area, shelf = area+(extents[i].x+componentGap)*(extents[i].y+componentGap), max(shelf, extents[i].x)
-	}
-	shelf = max(shelf, 1.3*math.Sqrt(area))
-	var at point
-	for i, component := range all {
-		if at.x+extents[i].x > shelf {
-			at = point{0, m.height + componentGap}
-		}
-		for _, v := range component {
-			v.x, v.y = math.Round(v.x+at.x+margin), math.Round(v.y+at.y+margin)
-		}
-		m.width, m.height = max(m.width, at.x+extents[i].x), max(m.height, at.y+extents[i].y)
-		at.x += extents[i].x + componentGap
-	}
-	m.width, m.height = math.Ceil(m.width+2*margin), math.Ceil(m.height+2*margin)
 }

@@ -7,7 +7,10 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/med/med/network"
@@ -140,6 +143,106 @@ func TestAnyNetworkIsDrawnApartAndAlike(t *testing.T) {
 		}
 		if svgOf(t, m) != svgOf(t, f.lay()) {
 			t.Fatalf("seed %d: the order of the input changed the picture", seed)
+		}
+	}
+}
+
+// shapes are networks that have no tiers.
+func shapes() map[string]*fabric {
+	all := map[string]*fabric{"ring": {}, "long ring": {}, "mesh": {}, "grid": {}, "tree": {}}
+	name := func(i int) string { return fmt.Sprint("s", i*7919%1009) } // names say nothing of places
+	for i := range 500 {
+		if i < 12 {
+			all["ring"].link(name(i), name((i+1)%12))
+			all["ring"].host(name(i))
+		}
+		if i < 100 {
+			all["long ring"].link(name(i), name((i+1)%100))
+		}
+		for j := 0; j < i && i < 7; j++ {
+			all["mesh"].link(name(i), name(j))
+		}
+		if i%25 > 0 {
+			all["grid"].link(name(i), name(i-1))
+		}
+		if i >= 25 {
+			all["grid"].link(name(i), name(i-25))
+		}
+		if i > 0 {
+			all["tree"].link(name(i), name((i-1)/4))
+		}
+	}
+	return all
+}
+
+func TestRingsAndMeshesCanBeRead(t *testing.T) {
+	side := func(c curve, p point) float64 {
+		return (c.to.x-c.from.x)*(p.y-c.from.y) - (c.to.y-c.from.y)*(p.x-c.from.x)
+	}
+	for name, f := range shapes() {
+		m := f.lay()
+		if folder := os.Getenv("MED_SCREENSHOTS"); folder != "" {
+			if err := os.WriteFile(filepath.Join(folder, name+".svg"), []byte(svgOf(t, m)), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if m.width > 2*m.height || m.height > 2*m.width {
+			t.Errorf("%s: the picture is %.0f by %.0f", name, m.width, m.height)
+		}
+		var crossings, hidden int
+		for i, a := range m.wires {
+			for _, b := range m.wires[:i] {
+				if side(a.curve, b.from)*side(a.curve, b.to) < 0 && side(b.curve, a.from)*side(b.curve, a.to) < 0 {
+					crossings++
+				}
+			}
+			for _, n := range m.nodes {
+				if middle, _ := a.along(0.5); math.Abs(middle.x-n.x) < n.width/2 && math.Abs(middle.y-n.y) < n.height/2 {
+					hidden++
+				}
+			}
+		}
+		if name != "tree" && (hidden > 0 || crossings > 0 && name != "mesh") {
+			t.Errorf("%s: %d links cross, and %d pass under a node", name, crossings, hidden)
+		}
+	}
+}
+
+func TestNodesStayOnTheirMachine(t *testing.T) {
+	var f fabric
+	var tunnels []Tunnel
+	for i := range 20 {
+		machine := fmt.Sprint("hv", i)
+		for pod := range 3 * i {
+			f.link(machine, fmt.Sprint(machine, "/ns", pod))
+		}
+		f.link(machine, machine+"/br-int")
+		f.host(machine + "/br-int")
+		f.link(machine, "hv0")
+		tunnels = append(tunnels, Tunnel{[2]string{machine + "/br-int", fmt.Sprint("hv", (i+1)%20, "/br-int")}, "geneve"})
+	}
+	for i, n := range f.nodes {
+		f.nodes[i].Machine, _, _ = strings.Cut(n.Name, "/")
+	}
+	m := Lay(f.nodes, f.Topology, tunnels...)
+	if len(m.frames) != 20 || strings.Count(svgOf(t, m), "geneve tunnel") != 20 {
+		t.Fatalf("%d frames and %d tunnels", len(m.frames), len(m.tunnels))
+	}
+	for _, frame := range m.frames {
+		for _, n := range m.nodes {
+			within := n.x-n.width/2 > frame.x && n.x+n.width/2 < frame.x+frame.extent.x && n.y > frame.y && n.y+n.cellHeight() < frame.y+frame.extent.y
+			if within != (n.machine == frame.name) {
+				t.Errorf("is %s in the frame of %s: %t", n.name, frame.name, within)
+			}
+		}
+	}
+}
+
+func BenchmarkDrawGridOf500(b *testing.B) {
+	f := shapes()["grid"]
+	for b.Loop() {
+		if err := f.lay().WriteSVG(io.Discard); err != nil {
+			b.Fatal(err)
 		}
 	}
 }

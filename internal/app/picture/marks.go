@@ -31,7 +31,10 @@ type Impairment struct {
 // A Scene is what to draw on a Map.
 type Scene struct {
 	Condition
-	Paths []trace.Path
+	Paths, Replies []trace.Path
+	// Hurt names the hosts that have lost a connection, and Unheard the machines that are silent.
+	Hurt, Unheard []string
+	Losses        []Loss
 	// Suspects are nodes to point out, and Culprit the one whose change is to blame.
 	Suspects []string
 	Culprit  string
@@ -42,23 +45,33 @@ type Marks struct {
 	// Under goes between the links and the nodes, and Over above the nodes.
 	Under Markup `json:"under"`
 	Over  Markup `json:"over"`
+	// Focus is the part of the picture that the scene is about, or nil.
+	Focus *Region `json:"focus"`
 }
 
 // A painter draws one scene.
 type painter struct {
 	*Map
 	under, over, tags canvas
-	// stacked counts the tags at each place, so that the next goes above them.
-	stacked map[point]int
-	drawn   map[any]bool
+	// taken has the room of each tag so far, so that the next goes above those in its way.
+	taken []Region
+	drawn map[any]bool
 }
 
 // Draw draws a scene. What the map lacks is left out.
 func (m *Map) Draw(scene Scene) Marks {
-	p := &painter{Map: m, stacked: map[point]int{}, drawn: map[any]bool{}}
+	p := &painter{Map: m, drawn: map[any]bool{}}
 	p.condition(scene.Condition)
+	for _, loss := range scene.Losses {
+		p.loss(loss)
+	}
+	for _, machine := range scene.Unheard {
+		p.unheard(machine)
+	}
+	p.hurt(scene.Hurt)
 	p.nameHops(scene.Paths)
 	p.paths(scene.Paths)
+	p.replies(scene.Replies)
 	for _, name := range scene.Suspects {
 		if n := m.byName[name]; n != nil {
 			p.over.outline(n, "ring bad", 1)
@@ -67,7 +80,7 @@ func (m *Map) Draw(scene Scene) Marks {
 	if n := m.byName[scene.Culprit]; n != nil {
 		p.tagNode(n, "cause", "cause")
 	}
-	return Marks{p.under.markup(), p.over.markup() + p.tags.markup()}
+	return Marks{p.under.markup(), p.over.markup() + p.tags.markup(), m.focus(scene)}
 }
 
 // first reports whether the painter meets something for the first time.
@@ -122,6 +135,7 @@ func (p *painter) trouble(end network.Endpoint, class string, share float64) (at
 		way, _ := w.leaving(end)
 		if at, _ = way.along(share); p.first([2]any{w, class}) {
 			p.under.add(`<path class="erased" d="%s"/><path class="%s" d="%[1]s"/>`, w.curve, class)
+			p.ports(w)
 		}
 		ok = true
 	}
@@ -201,21 +215,39 @@ func (p *painter) cycleStart(path trace.Path) int {
 		return -1
 	}
 	return slices.IndexFunc(path.Hops, func(hop trace.Hop) bool {
-		_, ok := p.linkBetween(last, hop)
-		return ok
+		return p.linkBetween(last, hop) != nil
 	})
 }
 
-func (p *painter) linkBetween(from, to trace.Hop) (curve, bool) {
+func (p *painter) linkBetween(from, to trace.Hop) *wire {
 	if from.OutPort != nil {
 		out := network.Endpoint{Node: from.Node, Port: *from.OutPort}
 		for _, w := range p.wiresAt[out] {
-			if way, far := w.leaving(out); far == (network.Endpoint{Node: to.Node, Port: to.InPort}) {
-				return way, true
+			if _, far := w.leaving(out); far == (network.Endpoint{Node: to.Node, Port: to.InPort}) {
+				return w
 			}
 		}
 	}
-	return curve{}, false
+	return nil
+}
+
+// wayBetween returns the curve from one hop to the next: a link, or else a tunnel.
+func (p *painter) wayBetween(from, to trace.Hop) curve {
+	if w := p.linkBetween(from, to); w != nil {
+		p.ports(w)
+		way, _ := w.leaving(network.Endpoint{Node: from.Node, Port: *from.OutPort})
+		return way
+	}
+	if to.InPort == "" { // a logical way names no ports between its nodes
+		for _, w := range p.wiresBetween(from.Node, to.Node) {
+			way, _ := w.leaving(w.Link[slices.IndexFunc(w.Link[:], func(end network.Endpoint) bool { return end.Node == from.Node })])
+			return way
+		}
+	}
+	if from.Node == to.Node {
+		return p.curveBetween(p.byName[from.Node], p.byName[to.Node], 3)
+	}
+	return tunnelBetween(p.byName[from.Node], p.byName[to.Node])
 }
 
 func (p *painter) hops(hops []trace.Hop, class string) {
@@ -224,20 +256,19 @@ func (p *painter) hops(hops []trace.Hop, class string) {
 		if from == nil || to == nil {
 			continue
 		}
-		way, linked := p.linkBetween(hops[i], hop)
-		if !linked { // a tunnel
-			way = p.curveBetween(from, to, 3)
-		}
-		if p.first(way) {
+		if way := p.wayBetween(hops[i], hop); p.first(way) {
 			share := 0.62 // in the upper half of a link, clear of the tags on the node below
 			if to.y > from.y {
 				share = 0.3
+			}
+			if class == "reply" {
+				share = 0.2
 			}
 			at, heading := way.along(share)
 			p.under.add(`<path class="path %s" d="%s"/>`, class, way)
 			p.over.add(`<g transform="translate(%.0f %.0f) rotate(%.0f)"><path class="sign arrow %s" d="M8 0l-14 7v-14z"/></g>`, at.x, at.y, heading, class)
 		}
-		if p.first(from) {
+		if class != "reply" && p.first(from) {
 			p.over.outline(from, "ring "+class, 1)
 		}
 	}
@@ -258,11 +289,17 @@ func (p *painter) tagNode(n *box, class, text string) {
 
 // tag draws a few words above a place.
 func (p *painter) tag(at point, class, text string) {
-	p.stacked[at]++
-	width, y := textWidth(text, tagLetter)+10, float64(-p.stacked[at]*(tagHeight+1))
+	width, y := textWidth(text, tagLetter)+10, -(tagHeight + 1.0)
 	// The tag stays within the picture even when it has grown.
 	room := func(units float64) float64 { return units/p.SignScale() - 2 }
 	x := min(max(-width/2, -room(at.x)), room(p.width-at.x)-width)
+	for scale := p.SignScale(); ; y -= tagHeight + 1 {
+		r := Region{at.x + scale*x, at.y + scale*y, at.x + scale*(x+width), at.y + scale*(y+tagHeight)}
+		if !slices.ContainsFunc(p.taken, r.meets) {
+			p.taken = append(p.taken, r)
+			break
+		}
+	}
 	p.tags.add(`<g transform="translate(%.0f %.0f)"><g class="sign"><rect class="tag %s" x="%.1f" y="%.0f" width="%.0f" height="%d" rx="4"/>`,
 		at.x, at.y, class, x, y, width, tagHeight)
 	p.tags.add(`<text class="tag-text" x="%.1f" y="%.1f">%s</text></g></g>`, x+width/2, y+tagHeight/2.0, text)

@@ -48,11 +48,12 @@ func (c *canvas) outline(b *box, class string, grow float64) {
 // Size returns the picture's width and height.
 func (m *Map) Size() (width, height float64) { return m.width, m.height }
 
-// Links returns the lowest layer of the picture.
+// Links returns the lowest layer of the picture: machines, tunnels and links.
 func (m *Map) Links() Markup {
 	var c canvas
+	m.drawMachines(&c)
 	class := "link"
-	if len(m.wires) > 300 {
+	if len(m.wires) > 300 && len(m.wires) > 3*len(m.nodes) {
 		class = "link many"
 	}
 	for _, w := range m.wires {

@@ -11,6 +11,7 @@ type vertex struct {
 	neighbours []*vertex // each once, in the order of their names
 	rank       int       // its place in the order of names
 	tier       int       // 0 at the bottom; -1 until known
+	framed     bool      // it lies in a machine's frame
 	// groups[t] is the lowest rank among the vertices that it reaches within the tiers up to t.
 	groups []int
 	place  float64 // what its tier is being sorted by

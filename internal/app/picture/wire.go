@@ -43,6 +43,8 @@ func (m *Map) curveBetween(a, b *box, n int) curve {
 	switch side := math.Copysign(1, b.x-a.x); {
 	case a == b:
 		return curve{point{a.x - bowStep, top(a).y}, point{a.x, top(a).y - arch - bow}, point{a.x + bowStep, top(a).y}}
+	case a.free || b.free:
+		return bowed(a.rim(b.point), b.rim(a.point), bow)
 	case a.y != b.y:
 		down := math.Copysign(nodeHeight/2, b.y-a.y)
 		return bowed(point{a.x, a.y + down}, point{b.x, b.y - down}, bow)
@@ -51,6 +53,13 @@ func (m *Map) curveBetween(a, b *box, n int) curve {
 	default:
 		return bowed(point{a.x + side*a.width/2, a.y}, point{b.x - side*b.width/2, b.y}, bow)
 	}
+}
+
+// rim returns where the line from a box's centre to a point leaves the box.
+func (b *box) rim(to point) point {
+	dx, dy := to.x-b.x, to.y-b.y
+	share := 1 / max(1, math.Abs(dx)/(b.width/2), math.Abs(dy)/(b.height/2))
+	return point{b.x + dx*share, b.y + dy*share}
 }
 
 // bowed returns a curve whose control point lies to the left of the straight way.

@@ -8,13 +8,17 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/med/med/internal/app/eventlog"
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/picture"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/races"
 	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
@@ -27,11 +31,18 @@ type Viewer struct {
 	Timeline Timeline
 	// Wiring is every link and host that holds at some time.
 	Wiring network.Topology
+	// Dropped is the last event that the recorder had dropped when the viewer was made, or zero.
+	Dropped uint64
 
-	cursor  cursor
-	at      playback.Moment
-	event   uint64 // the last that has happened
-	listing listing
+	cursor cursor
+	at     playback.Moment
+	event  uint64 // the last that has happened
+	// reordered, if not nil, stands in for the recorded state until the next move.
+	reordered *playback.State
+	listings  map[string]*listing // by node
+	tunnels   []picture.Tunnel
+	// carried is the packet of the event that was traced last.
+	carried Traced
 	// largeEvents holds the words for dumps, which are slow to read again.
 	largeEvents map[uint64]*eventlog.Entry
 }
@@ -39,7 +50,8 @@ type Viewer struct {
 // New returns a viewer of a source, which must stay open. Call MoveTo before asking about a moment.
 func New(ctx context.Context, source *load.Source) (*Viewer, error) {
 	v := &Viewer{Source: source, Wiring: source.Topology(), cursor: cursor{source: source.Recording, reach: defaultReach}}
-	v.largeEvents = map[uint64]*eventlog.Entry{}
+	v.largeEvents, v.listings = map[uint64]*eventlog.Entry{}, map[string]*listing{}
+	v.Dropped = store.DroppedThrough(source.Source)
 	return v, v.Timeline.Extend(ctx, source)
 }
 
@@ -57,16 +69,51 @@ func (v *Viewer) MoveTo(ctx context.Context, text string) error {
 	if text == "" {
 		return v.move(ctx, playback.Moment{Time: v.End, Event: v.Last})
 	}
-	at, err := v.ParseTime(text)
+	at, err := v.parse(text)
 	if err != nil {
 		return err
 	}
 	return v.move(ctx, at)
 }
 
+// eventID reads "@123".
+func eventID(text string) (uint64, bool) {
+	digits, ok := strings.CutPrefix(strings.TrimSpace(text), "@")
+	id, err := strconv.ParseUint(digits, 10, 64)
+	return id, ok && err == nil
+}
+
+// parse is ParseTime that also takes an event which was dropped, as a moment before the start.
+func (v *Viewer) parse(text string) (playback.Moment, error) {
+	if id, ok := eventID(text); ok && id < v.Dropped {
+		return playback.Moment{Time: v.Start.Add(-time.Second)}, nil
+	}
+	return v.ParseTime(text)
+}
+
+// Outside says why a TIME cannot be shown as it is. That is empty if it lies within the source.
+func (v *Viewer) Outside(text string) (string, error) {
+	const slack = time.Millisecond // for a time that was rounded
+	if text == "" {
+		return "", nil
+	}
+	switch at, err := v.parse(text); {
+	case err != nil:
+		return "", err
+	case at.Time.After(v.End.Add(slack)):
+		return "That is after the end of the source, so this is the end.", nil
+	case !at.Time.Before(v.Start.Add(-slack)):
+		return "", nil
+	case v.Dropped != 0:
+		return "The recorder has dropped that history. This is the oldest moment that it kept.", nil
+	}
+	return "That is before the start of the source, so this is the start.", nil
+}
+
 func (v *Viewer) move(ctx context.Context, at playback.Moment) (err error) {
+	v.reordered = nil
 	if at.Time = at.Time.UTC(); at.Time.Before(v.Start) {
-		at.Time = v.Start
+		at = playback.Moment{Time: v.Start}
 	} else if at.Time.After(v.End) {
 		at.Time = v.End
 	}
@@ -85,7 +132,7 @@ func (v *Viewer) StepEvents(ctx context.Context, count int) error {
 	if last, err := v.Event(v.event); err == nil && count < 0 && last.Time.Before(v.at.Time) {
 		count++ // the first step back is to the last event
 	}
-	id := min(max(int64(v.event)+int64(count), int64(v.First)), int64(v.Last))
+	id := min(max(int64(v.event)+int64(count), int64(max(v.First, v.Dropped))), int64(v.Last))
 	return v.MoveTo(ctx, fmt.Sprint("@", id))
 }
 
@@ -141,23 +188,49 @@ func timeText(at playback.Moment) string {
 	return at.Time.Format(time.RFC3339Nano)
 }
 
-func (v *Viewer) network() *model.Network { return v.cursor.player.Network }
+func (v *Viewer) network() *model.Network { return v.state().Network() }
 
 // state is valid until the next move.
 func (v *Viewer) state() *playback.State {
-	return v.StateOf(v.network(), v.at)
+	if v.reordered != nil {
+		return v.reordered
+	}
+	return v.StateOf(v.cursor.player.Network, v.at, v.faults()...)
 }
 
-// Trace returns the paths of a packet. An order, as [verdict.InOrder] reads it, chooses among the
-// states that pending messages allow; without one the state is the recorded one.
-func (v *Viewer) Trace(ctx context.Context, node string, packet network.Packet, order string) (_ trace.Paths, err error) {
-	state := v.state()
-	if order != "" {
-		if state, err = races.InOrder(ctx, v.Recording, state.Moment(), order, races.Ordering{}); err != nil {
-			return trace.Paths{}, err
+// Reorder chooses among the states that pending messages allow, by an order as [races.InOrder] reads
+// it. All answers are then about that state, until the next move.
+func (v *Viewer) Reorder(ctx context.Context, order string) (err error) {
+	v.reordered, err = races.InOrder(ctx, v.Recording, v.at, order, races.Ordering{})
+	return err
+}
+
+// Traced is a packet with its paths.
+type Traced struct {
+	verdict.Witness
+	trace.Paths
+}
+
+// Trace returns the paths of a packet. "@123" stands for the packet of that event, and needs no node.
+func (v *Viewer) Trace(ctx context.Context, node string, packet network.Packet) (t Traced, err error) {
+	t.Node, t.Packet = node, packet
+	if id, ok := eventID(string(packet)); ok {
+		if v.carried.At != fmt.Sprint("@", id) {
+			if v.carried.Witness, v.carried.Paths, err = trace.Event(ctx, v.Recording, id); err != nil {
+				return t, err
+			}
+		}
+		if t = v.carried; v.at.Event == id && v.reordered == nil {
+			return t, nil
 		}
 	}
-	return trace.Packet(state, node, packet)
+	t.Paths, err = trace.Packet(v.state(), t.Node, t.Packet)
+	return t, err
+}
+
+// Addressed reports whether a host has an IP address.
+func (v *Viewer) Addressed(name string) bool {
+	return slices.ContainsFunc(v.Wiring.Hosts, func(h network.Host) bool { return h.Name == name && h.IP.IsValid() })
 }
 
 // PacketBetween returns a plain packet from one host to another, and the node where it comes in.

@@ -85,7 +85,7 @@ func BenchmarkOutage(b *testing.B) {
 	b.Run("FirstView", func(b *testing.B) { firstView(b, capture, true) })
 	b.Run("Move", func(b *testing.B) {
 		s := serve(b, capture)
-		seconds := int(s.server.viewer.End.Sub(s.server.viewer.Start).Seconds())
+		seconds := int(s.server.outline().End.Sub(s.server.outline().Start).Seconds())
 		views(b, s.URL, func(i int) string { // all over the recording, with a packet and a table in view
 			return fmt.Sprintf("at=%%2B%ds&from=e7&packet=in_port=1,ip,nw_dst=192.0.2.9&tab=node&node=a8", i*17%seconds)
 		})

@@ -133,7 +133,36 @@ func (b tab) want(selector string, count int) {
 	}
 }
 
+// lacks requires that no element of a selector holds a text.
+func (b tab) lacks(selector, text string) {
+	b.Helper()
+	if got := b.text(selector); strings.Contains(got, text) {
+		b.Errorf("%s holds %q: %s", selector, text, got)
+	}
+}
+
+// wantInView requires that an element shows with no scrolling, in the window and in each box around it.
+func (b tab) wantInView(selector string) {
+	b.Helper()
+	share := evaluate[float64](b, `new Promise(done => new IntersectionObserver(([e]) => done(e.intersectionRatio)).observe(document.querySelector(%q)))`, selector)
+	if share < 0.95 {
+		b.Errorf("%.0f%% of %s is in view", 100*share, selector)
+	}
+}
+
+// wantWhole requires that no element of a selector is wider inside than outside.
+func (b tab) wantWhole(selector string) {
+	b.Helper()
+	if cut := evaluate[[]string](b, `[...document.querySelectorAll(%q)].filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.id || e.tagName)`, selector); len(cut) > 0 {
+		b.Errorf("cut off: %v", cut)
+	}
+}
+
 type rectangle struct{ X, Y, Width, Height float64 }
+
+func (r rectangle) holds(inner rectangle) bool {
+	return r.X <= inner.X && r.Y <= inner.Y && inner.X+inner.Width <= r.X+r.Width && inner.Y+inner.Height <= r.Y+r.Height
+}
 
 // find returns the place of the first element of a selector that holds a text.
 func (b tab) find(selector, text string) rectangle {

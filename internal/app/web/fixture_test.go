@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 
 const (
 	outage  = "../../../traces/samples/outage.med"
+	cloud   = "../../../traces/samples/cloud.med"
 	reroute = "../../../traces/samples/reroute.pcap"
 )
 
@@ -81,10 +83,27 @@ func dump(second int, node string, ports int, flows ...string) store.Event {
 func writeTrace(t testing.TB, events ...store.Event) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "net.med")
+	record(t, path, events...)
+	return path
+}
+
+func record(t testing.TB, path string, events ...store.Event) {
+	t.Helper()
 	if err := store.Append(path, events...); err != nil {
 		t.Fatal(err)
 	}
-	return path
+}
+
+// writeFiles returns a folder with some files, by name.
+func writeFiles(t testing.TB, files map[string]string) string {
+	t.Helper()
+	folder := t.TempDir()
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(folder, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return folder
 }
 
 func end(node string, port int) network.Endpoint {

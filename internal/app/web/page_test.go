@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -24,7 +25,7 @@ func TestOutage(t *testing.T) {
 	b.visit(s.URL)
 	b.see("#summary", "20 nodes, 32 links, 16 hosts")
 	b.see(`#findings section[data-state=done]`, "Loop at a7, a8, e7, e8", "198.18.14.208/28", "for 9.8 s", "Blackhole at c3", "not over")
-	b.want("#findings section:first-child .finding", 3)
+	b.want("#findings section:first-of-type .finding", 3)
 	places := evaluate[string](b, `document.querySelector("#map-nodes").innerHTML`)
 	b.shoot("first")
 
@@ -71,6 +72,8 @@ func TestOutage(t *testing.T) {
 	// Two hosts, whose packet meets that link until it is mended.
 	b.click("#map .host-name", "192.0.2.7")
 	b.click("#map .host-name", "192.0.2.13")
+	b.see("#connection h2", "no: 192.0.2.7 cannot reach 192.0.2.13")
+	b.click("#connection button", "Trace it")
 	b.see("#packet-text", "nw_src=192.0.2.7,nw_dst=192.0.2.13")
 	b.see("#paths", "Blackhole", "priority=100,ip,nw_dst=192.0.2.13 actions=output:4")
 	b.shoot("packet")
@@ -98,11 +101,11 @@ func TestReroute(t *testing.T) {
 	// By keyboard alone: from A down to its host, and across to the other.
 	evaluate[bool](b, `document.querySelector("#map [tabindex]").focus() ?? true`)
 	b.press(kb.ArrowDown + "\r" + kb.ArrowRight + "\r")
-	b.see("#paths summary", "Delivered A → B")
+	b.see("#forward summary", "Delivered A → B")
 	b.enter("#time", "15:19:30.6\r")
-	b.see("#paths summary", "Delivered A → C → B")
+	b.see("#forward summary", "Delivered A → C → B")
 	b.enter("#time", "noon\r")
-	b.see("#failure", `"noon" is not a time`)
+	b.see("#time-note", `"noon" is not a time`)
 
 	b.see(`#findings section + section[data-state=done]`, "Possible blackhole at C")
 	b.want(".finding", 2)
@@ -114,33 +117,38 @@ func TestReroute(t *testing.T) {
 		t.Errorf("the orders are %q and %q, on the lines %q", recorded, harmful, b.text("#order-harmful .name"))
 	}
 	b.shoot("race")
+
+	// C's tables lack the rule in the harmful order, and have it in the recorded one.
+	const rule = "nw_dst=192.0.2.2 "
+	b.click("#map .node-name", "C")
+	b.see("#tables", "in the harmful order")
+	b.lacks("#tables", rule)
+	b.click("#tab-finding", "")
 	b.click("#panel-finding button", "the recorded order")
 	b.see("#panel-finding [data-outcome]", "Delivered A → C → B")
+	b.click("#tab-node", "")
+	b.see("#tables .found", rule)
 }
 
 func TestFollowsRecording(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "live.med")
 	recorder := must(store.Record(path))
 	defer recorder.Close()
-	record := func(events ...store.Event) {
-		if err := store.Append(path, events...); err != nil {
-			t.Fatal(err)
-		}
-	}
 	b, s := newTab(t), serve(t, path)
 	b.visit(s.URL)
 	b.see("#summary", "No events yet")
 	b.shoot("empty")
 
-	record(pair("s2", "h1")...)
+	record(t, path, pair("s2", "h1")...)
 	b.see("#summary", "2 nodes, 1 link, 2 hosts")
 	b.see("#live", "Following")
 	b.see("#findings", "None so far")
 	b.click("#map .host-name", "h1")
 	b.click("#map .host-name", "h2")
+	b.click("#connection button", "Trace it")
 	b.see("#paths", "Delivered")
 
-	record(lossAt(2, "s1", time.Minute), event(4, "s1", store.Gap, payload.Gap{Reason: "samples were lost", Harmless: true}), bounce(8, "s2"))
+	record(t, path, lossAt(2, "s1", time.Minute), event(4, "s1", store.Gap, payload.Gap{Reason: "samples were lost", Harmless: true}), bounce(8, "s2"))
 	b.see("#paths", "Blackhole")
 	b.see(".finding", "not over")
 	b.see("#timeline", "Faults", "Gaps", "samples were lost")
@@ -152,7 +160,7 @@ func TestFollowsRecording(t *testing.T) {
 	b.press(kb.Home)
 	b.see("#paths", "Delivered")
 	b.want("#map-under .impaired", 0)
-	record(dump(9, "s2", 3, "ip,nw_dst=192.0.2.2,actions=output:1"))
+	record(t, path, dump(9, "s2", 3, "ip,nw_dst=192.0.2.2,actions=output:1"))
 	b.see(".finding", "for 1 s")
 	b.want(".finding", 1)
 	b.see("#time", "12:00:00.000000")
@@ -208,11 +216,39 @@ func TestReport(t *testing.T) {
 	b.see("h1", "3 findings")
 	b.want(".chart .span", 3)
 	b.see("#finding-1", "cookie=0xbad", "actions=output:3", "198.18.14.208/28")
-	b.want("#finding-1 .path.bad", 4)
-	b.want("#finding-2 .dead", 1)
+	b.want("#finding-1 [role=img] .path.bad", 4)
+	b.want("#finding-2 [role=img] .dead", 1)
 	b.see("#finding-3 svg", "lost here")
 	b.want(`script, link, [src], [href]:not([href^="#"])`, 0)
+	b.see("#summary .incident:first-of-type", "cannot reach 192.0.2.9", "its hard timeout expired", "It was not over")
+	b.see("#summary .incident", "At a8: port 3 is down", "At c3: port 4 is up")
+	b.see("#finding-2 .legend", "switch", "port down", "host that lost a connection")
+	b.see("#nodes .port", "1", "4")
+	b.want("#finding-2 [role=img] .hurt", 13)
+	b.see("#unchecked", "other orders")
 	b.shoot("report")
+
+	// On paper nothing is folded or cut off, and no word is broken.
+	b.want("details", 0)
+	if listed := strings.Count(b.text("#finding-2 .destinations"), ","); listed < 300 {
+		t.Errorf("only %d destinations are listed", listed)
+	}
+	must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Media: "print"}))
+	for paper, width := range map[string]int64{"A4": 673, "Letter": 695} { // in pixels, within the margins
+		run(b, chromedp.EmulateViewport(width, 950))
+		b.wantWhole("html, section")
+		if broken := evaluate[[]string](b, `{
+			const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+			for (let text; text = texts.nextNode();) for (const word of text.data.matchAll(/[a-z]+/gi)) {
+				range.setStart(text, word.index);
+				range.setEnd(text, word.index + word[0].length);
+				if (range.getClientRects().length > 1 && !text.parentElement.closest("code")) broken.push(word[0]);
+			}
+			broken
+		}`); len(broken) > 0 {
+			t.Errorf("on %s, these words are broken: %v", paper, broken)
+		}
+	}
 }
 
 func TestNamesStayText(t *testing.T) {
@@ -236,7 +272,9 @@ func TestNamesStayText(t *testing.T) {
 	b.see("#panel-finding", name)
 	b.click("#map .host-name", "<img")
 	b.click("#map .host-name", "h2")
-	b.see("#paths", name)
+	b.see("#forward", name)
+	b.click("#connection button", "All connections")
+	b.see("#matrix", "<img")
 	b.click("#map .node-name", "<script>")
 	b.see("#tables", "actions=IN_PORT")
 	b.see("#timeline", name)

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the report's template
 	"fmt"
@@ -12,9 +13,11 @@ import (
 	"time"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/app/picture"
 	"github.com/med/med/internal/app/proof"
 	"github.com/med/med/internal/app/viewer"
+	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/trace"
 )
@@ -35,16 +38,22 @@ const (
 type reportData struct {
 	outline
 	Style     template.CSS
-	Drawing   drawing
+	Drawing   *drawing
+	Ports     picture.Markup
+	Legend    []picture.Key
 	Scope     string
 	SignScale float64
 	Bars      []bar
 	Lanes     []lane
 	Height    int
-	Sections  []section
+	// Sections are in the report's order, and Worst has the same with the worst first.
+	Sections, Worst []section
+	// Killed says that the recorder did not stop in good order.
+	Killed bool
 	// Unknowns counts the sections that give no verdict.
 	Unknowns int
-	Notes    []string
+	// Unchecked has the notes on what was left out, and Notes the others.
+	Unchecked, Notes []string
 	// Timed says that findings begin and end: the source is no snapshot, or a change was applied.
 	Timed bool
 }
@@ -68,44 +77,67 @@ type span struct {
 
 // A section is a finding with its picture.
 type section struct {
-	verdict.Finding
-	Number int
-	Marks  *picture.Marks
-	Paths  []trace.Path
+	finding
+	Number              int
+	Marks, LogicalMarks *picture.Marks
+	Legend              []picture.Key
+	Paths               []trace.Path
 }
 
 // WriteReport writes a check's result as one HTML file, with no script, that needs no other. The
 // scope says in words what was checked, if not the whole source.
 func WriteReport(ctx context.Context, w io.Writer, source *load.Source, witnesses proof.Witnesses, report verdict.Report, scope string) error {
-	viewer, err := viewer.New(ctx, source)
+	v, err := viewer.New(ctx, source)
+	if err == nil {
+		err = v.MoveTo(ctx, "")
+	}
 	if err != nil {
 		return err
 	}
-	m := picture.Lay(source.Nodes(), viewer.Wiring)
+	pictures := layout{}.renewed(v)
+	m := pictures.physical
 	common, err := embedded.ReadFile("static/common.css")
 	if err != nil {
 		return err
 	}
 	data := reportData{
-		outline: outlineOf(viewer), Style: template.CSS(picture.Style + string(common)),
-		Drawing: drawingOf(m), SignScale: m.SignScale(), Scope: scope, Notes: report.Notes,
+		outline: outlineOf(v), Style: template.CSS(picture.Style + string(common)),
+		Drawing: pictures.drawing(), Ports: m.Ports(), SignScale: m.SignScale(), Scope: scope,
+	}
+	data.Legend = m.Legend(data.Drawing.Links, data.Ports)
+	status, err := store.StatusOf(source.Source)
+	data.Killed = err == nil && status.State == store.Killed
+	for _, note := range report.Notes {
+		if strings.HasPrefix(note, "not checked") {
+			data.Unchecked = append(data.Unchecked, note)
+		} else {
+			data.Notes = append(data.Notes, note)
+		}
 	}
 	for i, f := range report.Findings {
-		s := section{Finding: f, Number: i + 1}
+		s := section{finding: newFinding(f), Number: i + 1}
+		s.Packets = verdict.DescribePrefixes(f.Destinations) // paper has no folds, so all are listed
 		if i < maxPictures {
-			if err := s.illustrate(ctx, viewer, witnesses, m); err != nil {
+			if err := s.illustrate(ctx, v, witnesses, pictures); err != nil {
 				return fmt.Errorf("finding %d: %w", s.Number, err)
 			}
+			s.Legend = m.Legend(data.Drawing.Links, data.Ports, s.Marks.Under, s.Marks.Over)
 		}
 		if data.Sections = append(data.Sections, s); f.Kind == verdict.KindUnknown {
 			data.Unknowns++
 		}
 	}
+	data.Worst = slices.SortedStableFunc(slices.Values(data.Sections), func(a, b section) int { return phrase.WorstFirst(a.Finding, b.Finding) })
 	data.Timed = data.End.After(data.Start) || slices.ContainsFunc(report.Findings, func(f verdict.Finding) bool { return f.Cause.Line > 0 })
 	if data.End.After(data.Start) {
-		data.chart(viewer.Timeline.Density(data.Start, data.End, chartParts))
+		data.chart(v.Timeline.Density(data.Start, data.End, chartParts))
 	}
-	page, err := template.New("report").Funcs(reportFunctions).Parse(reportTemplate)
+	clock := "15:04:05.000"
+	if phrase.SpansDays(data.Start, data.End) {
+		clock = time.DateOnly + " " + clock
+	}
+	times := template.FuncMap{"clock": func(t time.Time) string { return t.UTC().Format(clock) }}
+	page, err := template.New("report").Funcs(reportFunctions).Funcs(times).Parse(reportTemplate)
 	if err != nil {
 		return err
 	}
@@ -113,18 +145,36 @@ func WriteReport(ctx context.Context, w io.Writer, source *load.Source, witnesse
 }
 
 var reportFunctions = template.FuncMap{
-	"svg":   func(m picture.Markup) template.HTML { return template.HTML(m) },
-	"clock": func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
-	"date":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },
-	"lasts": func(from time.Time, until *time.Time) time.Duration {
-		if d := until.Sub(from); d < time.Second {
-			return d.Round(time.Microsecond)
-		}
-		return until.Sub(from).Round(time.Millisecond)
-	},
-	"join":  strings.Join,
-	"minus": func(a, b int) int { return a - b },
-	"tone":  toneOf,
+	"svg":     func(m picture.Markup) template.HTML { return template.HTML(m) },
+	"date":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },
+	"lasts":   func(from time.Time, until *time.Time) string { return phrase.Duration(until.Sub(from)) },
+	"some":    phrase.Some[string],
+	"minus":   func(a, b int) int { return a - b },
+	"tone":    toneOf,
+	"meaning": func(kind verdict.Kind) string { return cmp.Or(meanings[kind], string(kind)) },
+}
+
+// meanings explains each kind of finding to a reader who does not know MED.
+var meanings = map[verdict.Kind]string{
+	verdict.KindLoop:      "packets go round in a loop",
+	verdict.KindBlackhole: "packets are lost in a blackhole",
+	verdict.KindBlocked:   "a rule blocks connections that worked",
+	verdict.KindLoss:      "packets are lost although the tables deliver them",
+	verdict.KindMismatch:  "settings contradict each other",
+	verdict.KindPolicy:    "a rule of the policy is broken",
+	verdict.KindAmbiguous: "rules of equal priority disagree",
+	verdict.KindUnknown:   "what happens is not known",
+}
+
+// Headline says who lost what or, where no host is known to have, which packets were hit.
+func (s section) Headline() string {
+	switch {
+	case s.Harm != "":
+		return s.Harm
+	case len(s.Packets) == 0 || s.Kind == verdict.KindUnknown || s.Kind == verdict.KindPolicy:
+		return s.Reason
+	}
+	return fmt.Sprintf("Packets to %s are affected; no known host lost a connection", phrase.Some(s.Packets))
 }
 
 func toneOf(kind verdict.Kind) string {
@@ -134,13 +184,19 @@ func toneOf(kind verdict.Kind) string {
 	return "bad"
 }
 
-func (s *section) illustrate(ctx context.Context, viewer *viewer.Viewer, witnesses proof.Witnesses, m *picture.Map) (err error) {
+func (s *section) illustrate(ctx context.Context, v *viewer.Viewer, witnesses proof.Witnesses, pictures layout) (err error) {
 	var scene picture.Scene
 	if s.Witness.Node != "" {
-		scene, err = viewer.Witness(ctx, witnesses, s.Witness)
+		scene, err = v.Witness(ctx, witnesses, s.Witness)
 	}
-	scene.Suspects, scene.Culprit = s.Nodes, s.Cause.Node
-	s.Marks, s.Paths = new(m.Draw(scene)), scene.Paths[:min(len(scene.Paths), maxPathsTold)]
+	scene.Suspects, scene.Culprit, scene.Hurt = s.Nodes, s.Cause.Node, hurtBy(s.Finding)
+	if s.Kind == verdict.KindLoss {
+		scene.Losses = []picture.Loss{{Nodes: s.Nodes, Share: s.Share}}
+	}
+	s.Marks, s.Paths = new(pictures.physical.Draw(scene)), scene.Paths[:min(len(scene.Paths), maxPathsTold)]
+	if scene = logicalScene(scene); pictures.logical != nil && len(scene.Paths)+len(scene.Hurt) > 0 {
+		s.LogicalMarks = new(pictures.logical.Draw(scene))
+	}
 	return err
 }
 

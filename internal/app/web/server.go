@@ -10,22 +10,17 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/med/med/internal/app/load"
 	"github.com/med/med/internal/app/picture"
-	"github.com/med/med/internal/app/viewer"
+	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/verdict/policy"
-	"github.com/med/med/network"
 )
 
 //go:embed static
 var embedded embed.FS
-
-// growEvery is how often a recording in progress is read again.
-const growEvery = 250 * time.Millisecond
 
 // Options adjust a Server.
 type Options struct {
@@ -39,48 +34,47 @@ type Options struct {
 type Server struct {
 	http.Handler
 	options Options
-	growing bool // the source is a trace
+	// fixed is the source, unless that is a trace.
+	fixed *load.Source
 
 	findings, races *board
-	stop            context.CancelFunc
-	work            sync.WaitGroup
+	recorder        listener
+	// published can be read while a desk waits for a frozen recorder.
+	published atomic.Pointer[published]
+	stop      context.CancelFunc
+	work      sync.WaitGroup
 
-	mu     sync.Mutex // guards the viewer and all below
-	viewer *viewer.Viewer
-	// live says that the trace has not been seen to end.
-	live    bool
-	stalled error // why it is no longer followed
-	layout  layout
+	// Questions about connections go to the back desk, so that they never hold up a move in time.
+	front, back desk
+	surveys     surveys // guarded by the back desk's lock
 }
 
-// A layout is a map with what it was made from.
-type layout struct {
-	*picture.Map
-	// version rises each time that a recording in progress shows new nodes, links or hosts.
-	version int
-	nodes   []network.Node
-	wiring  network.Topology
+// What is published is what the front desk last knew of the whole source. It never changes.
+type published struct {
+	outline
+	layout layout
+	events store.Source
 }
 
 // NewServer starts to check a source, and to follow it if it is being recorded. It does not wait
 // for the check. Close the server before the source.
 func NewServer(ctx context.Context, source *load.Source, options Options) (*Server, error) {
-	viewer, err := viewer.New(ctx, source)
-	if err != nil {
+	s := &Server{options: options, findings: newBoard(), races: newBoard(), surveys: surveys{}}
+	if source.CanGrow() != nil {
+		s.fixed = source
+	}
+	s.front.open, s.back.open = s.own, s.own
+	if err := s.front.seat(ctx, source, func() {}); err != nil {
 		return nil, err
 	}
-	s := &Server{options: options, growing: source.CanGrow() == nil, viewer: viewer, findings: newBoard(), races: newBoard()}
-	s.live = s.growing
-	s.lay()
+	_ = s.front.MoveTo(ctx, "") // for the tunnels; the first request meets any error again
+	s.publish(nil)
+	s.recorder.ask(source.Source)
 	s.Handler = s.routes()
 	ctx, s.stop = context.WithCancel(ctx)
-	s.work.Go(func() {
-		s.mu.Lock()
-		_ = viewer.MoveTo(ctx, "") // ahead of the first request, which meets any error again
-		s.mu.Unlock()
-	})
 	s.work.Go(func() { s.judge(ctx) })
-	if s.growing {
+	if s.recorder.read().State != "" {
+		go s.listen(ctx) // Close does not wait for a frozen recorder
 		s.work.Go(func() { s.follow(ctx) })
 	}
 	return s, nil
@@ -90,6 +84,35 @@ func NewServer(ctx context.Context, source *load.Source, options Options) (*Serv
 func (s *Server) Close() {
 	s.stop()
 	s.work.Wait()
+	for _, d := range []*desk{&s.front, &s.back} {
+		d.mu.Lock()
+		d.close()
+		d.mu.Unlock()
+	}
+}
+
+// own returns a source that one reader may use while the others' grow, and what releases it.
+func (s *Server) own(ctx context.Context) (*load.Source, func(), error) {
+	if s.fixed != nil {
+		return s.fixed, func() {}, nil
+	}
+	source, err := s.options.Reopen(ctx)
+	for lostTrack(err) {
+		source, err = s.options.Reopen(ctx)
+	}
+	return source, func() { source.Close() }, err
+}
+
+// publish needs the front desk's lock. An error is why the desk could not catch up.
+func (s *Server) publish(stalled error) {
+	next := published{outline: outlineOf(s.front.Viewer), events: s.front.Source.Source}
+	if old := s.published.Load(); old != nil {
+		next.layout = old.layout
+	}
+	if next.layout = next.layout.renewed(s.front.Viewer); stalled != nil {
+		next.Stalled = stalled.Error()
+	}
+	s.published.Store(&next)
 }
 
 func (s *Server) routes() http.Handler {
@@ -100,34 +123,12 @@ func (s *Server) routes() http.Handler {
 		w.Header().Set("Content-Type", "text/css; charset=utf-8")
 		_, _ = io.WriteString(w, picture.Style) // only a browser that has left makes it fail
 	})
-	for name, answer := range map[string]answerer{
-		"outline": s.outline, "map": s.drawing, "density": s.density, "moment": s.moment, "packet": s.packet,
-	} {
-		mux.Handle("GET /api/"+name, s.api(answer))
+	mux.HandleFunc("GET /api/outline", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.outline()) })
+	mux.HandleFunc("GET /api/map", func(w http.ResponseWriter, _ *http.Request) { reply(w, s.published.Load().layout.drawing()) })
+	for name, answer := range map[string]answerer{"density": density, "moment": s.moment, "packet": packetBetween} {
+		mux.Handle("GET /api/"+name, s.api(&s.front, answer))
 	}
+	mux.Handle("GET /api/matrix", s.api(&s.back, s.matrix))
+	mux.Handle("GET /api/connection", s.api(&s.back, s.connection))
 	return mux
-}
-
-// lay lays the network out, unless that has been done and it has not changed.
-func (s *Server) lay() {
-	nodes, wiring, old := s.viewer.Nodes(), s.viewer.Wiring, s.layout
-	if old.Map == nil || !slices.Equal(nodes, old.nodes) || !slices.Equal(wiring.Links, old.wiring.Links) || !slices.Equal(wiring.Hosts, old.wiring.Hosts) {
-		s.layout = layout{picture.Lay(nodes, wiring), old.version + 1, nodes, wiring}
-	}
-}
-
-// follow takes in a trace's new events until its recording ends.
-func (s *Server) follow(ctx context.Context) {
-	for more := true; more; pause(ctx, growEvery) {
-		var err error
-		more, err = s.viewer.Await(ctx) // this goroutine alone grows the viewer, so it needs no lock
-		s.mu.Lock()
-		if more {
-			err = s.viewer.Grow(ctx)
-			s.lay()
-		}
-		more = more && err == nil
-		s.live, s.stalled = more, err
-		s.mu.Unlock()
-	}
 }

@@ -1,17 +1,22 @@
 package web
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"hash/fnv"
+	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/med/med/internal/app/eventlog"
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/app/phrase"
 	"github.com/med/med/internal/state/playback"
+	"github.com/med/med/internal/store"
+	"github.com/med/med/internal/store/tracefile"
 	"github.com/med/med/internal/verdict"
+	"github.com/med/med/internal/verdict/cause"
 	"github.com/med/med/internal/verdict/check"
 	"github.com/med/med/internal/verdict/races"
 )
@@ -23,21 +28,30 @@ const (
 	maxBarriers     = 12
 )
 
-// A finding is a debugger's finding as the page shows it.
+// A finding is a verdict's finding as the page and the report show it.
 type finding struct {
 	verdict.Finding
 	// Key names it in an address. It is the same in every run.
-	Key              string `json:"key"`
-	DestinationCount int    `json:"destination_count"`
+	Key string `json:"key"`
+	// Harm says who lost what, and for how long. Harms has a sentence for each group of its impact.
+	Harm  string   `json:"harm"`
+	Harms []string `json:"harms"`
+	// Packets are its destinations as a person would write them, the first of DestinationCount.
+	Packets          []string `json:"packets"`
+	DestinationCount int      `json:"destination_count"`
+	// Expiry says that the cause set a timeout, and that the finding began when that ran out.
+	Expiry bool `json:"expiry"`
 	// Barriers are the requests and replies among a race's messages.
 	Barriers []eventlog.Entry `json:"barriers,omitempty"`
 }
 
 func newFinding(f verdict.Finding) finding {
-	hash := fnv.New32a()
-	fmt.Fprintln(hash, f.From.UnixNano(), f.Cause.Event, f.Cause.Node, f.Witness.Node, f.Witness.Packet, f.Witness.Order, f.Reason)
-	shown := finding{Finding: f, Key: fmt.Sprintf("%s-%08x", f.Kind, hash.Sum32()), DestinationCount: len(f.Destinations)}
-	shown.Destinations = f.Destinations[:min(len(f.Destinations), maxDestinations)]
+	shown := finding{Finding: f, Key: cmp.Or(f.ID, verdict.IDOf(&f)), Harms: []string{}, Expiry: strings.HasPrefix(f.Cause.Text, cause.Expired)}
+	for _, impact := range f.Impact {
+		shown.Harm, shown.Harms = phrase.Harm(f), append(shown.Harms, phrase.Impact(impact))
+	}
+	packets := verdict.DescribePrefixes(f.Destinations)
+	shown.Destinations, shown.Packets, shown.DestinationCount = nil, append([]string{}, packets[:min(len(packets), maxDestinations)]...), len(packets)
 	return shown
 }
 
@@ -58,6 +72,8 @@ type tally struct {
 type board struct {
 	mu    sync.Mutex
 	tally tally // its lists are replaced, never changed
+	// earlier holds the findings of history that was dropped, which no new check finds again.
+	earlier []finding
 }
 
 func newBoard() *board {
@@ -100,6 +116,14 @@ func (b *board) post(found verdict.Finding) {
 	})
 }
 
+// begin clears the board for a check of what a source holds from a time on.
+func (b *board) begin(start time.Time) {
+	b.update(func(v *tally) {
+		b.earlier = slices.DeleteFunc(slices.Clone(v.Findings), func(f finding) bool { return f.Until == nil || f.Until.After(start) })
+		*v = tally{State: "running", Findings: b.earlier, Notes: []string{}}
+	})
+}
+
 // conclude shows the result of a whole check. After an error, what was found before it stays.
 func (b *board) conclude(findings []finding, notes []string, err error) {
 	b.update(func(v *tally) {
@@ -107,41 +131,54 @@ func (b *board) conclude(findings []finding, notes []string, err error) {
 			v.State, v.Error = "failed", err.Error()
 			return
 		}
+		findings = slices.Concat(b.earlier, findings)
 		kept := min(len(findings), maxFindings)
 		*v = tally{State: "done", Progress: 1, Findings: append([]finding{}, findings[:kept]...), Omitted: len(findings) - kept, Notes: notes}
 	})
 }
 
-// own returns a source that a check may read while the viewer's grows, and what releases it.
-func (s *Server) own(ctx context.Context) (*load.Source, func(), error) {
-	if !s.growing {
-		return s.viewer.Source, func() {}, nil
-	}
-	source, err := s.options.Reopen(ctx)
-	return source, func() { source.Close() }, err
-}
-
-// check fills the board of findings, and tells caughtUp each time that it has read a trace to its last event.
-func (s *Server) check(ctx context.Context, caughtUp func(last uint64)) (verdict.Report, error) {
+// check fills the board of findings until the recording ends, and returns the last event that it saw.
+// It tells caughtUp each time that it has read a growing trace to its end.
+func (s *Server) check(ctx context.Context, caughtUp func(last uint64)) (last uint64, err error) {
 	source, release, err := s.own(ctx)
 	if err != nil {
-		return verdict.Report{}, err
+		s.findings.conclude(nil, nil, err)
+		return s.recorder.read().last, err
 	}
 	defer release()
-	s.findings.setState("running")
-	wait := func() (more bool, err error) {
-		if !s.growing {
-			return false, nil
+	s.findings.begin(source.Start)
+	wait := func() (bool, error) {
+		if s.recorder.read().live() {
+			s.findings.setState("following")
+			caughtUp(source.Last)
 		}
-		s.findings.setState("following")
-		caughtUp(source.Last)
-		if more, err = source.Await(ctx); more {
-			pause(ctx, growEvery)
-			err = source.Grow(ctx)
+		for ; ; pause(ctx, askEvery/2) {
+			switch news := s.recorder.read(); {
+			case ctx.Err() != nil:
+				return false, ctx.Err()
+			case news.State == frozen:
+			case news.replaced || news.last > source.Last:
+				_, err := store.StatusOf(source.Source)
+				if err == nil {
+					err = source.Grow(ctx)
+				}
+				if !errors.Is(err, tracefile.ErrFrozen) {
+					return err == nil, err
+				}
+			case !news.live():
+				return false, nil
+			}
 		}
-		return more, err
 	}
-	return check.Follow(ctx, source.Recording, check.Options{Policy: s.options.Policy, Progress: s.findings.progress}, wait, s.findings.post)
+	report, err := check.Follow(ctx, source.Recording, check.Options{Policy: s.options.Policy, Progress: s.findings.progress}, wait, s.findings.post)
+	if !lostTrack(err) {
+		findings := make([]finding, len(report.Findings))
+		for i, f := range report.Findings {
+			findings[i] = newFinding(f)
+		}
+		s.findings.conclude(findings, report.Notes, err)
+	}
+	return source.Last, err
 }
 
 // searchRaces returns the races that did not happen. Those that did are findings already.
@@ -159,6 +196,7 @@ func (s *Server) searchRaces(ctx context.Context) ([]finding, error) {
 	var races []finding
 	for _, f := range report.Findings {
 		if race := newFinding(f); err == nil && (f.Race != nil && !f.Happened || f.Race == nil && !s.isFinding(race.Key)) {
+			race.Key = "race-" + race.Key
 			race.Barriers, err = barriersOf(ctx, source, f)
 			races = append(races, race)
 		}
@@ -200,30 +238,33 @@ func barriersOf(ctx context.Context, source *load.Source, f verdict.Finding) ([]
 // starts afresh each time, so it rests for most of the time.
 func (s *Server) judge(ctx context.Context) {
 	const restFactor, leastRest = 10, 2 * time.Second
-	news, checked := make(chan uint64, 1), make(chan struct{})
-	var reached uint64
+	news, checked := make(chan uint64, 1), make(chan struct{}, 1)
 	announce := func(last uint64) {
 		select {
 		case <-news: // it is out of date
 		default:
 		}
-		reached = last
 		news <- last
 	}
 	s.work.Go(func() {
-		report, err := s.check(ctx, announce)
-		findings := make([]finding, len(report.Findings))
-		for i, f := range report.Findings {
-			findings[i] = newFinding(f)
+		defer close(news)
+		for {
+			last, err := s.check(ctx, announce)
+			if lostTrack(err) && ctx.Err() == nil {
+				continue
+			}
+			select {
+			case checked <- struct{}{}:
+			default:
+			}
+			if announce(last); !s.awaitRestart(ctx, last, err != nil) {
+				return
+			}
 		}
-		s.findings.conclude(findings, report.Notes, err)
-		close(checked)
-		announce(reached)
-		close(news)
 	})
 	var searched uint64
 	for last := range news {
-		if last <= searched && s.races.read().State != "waiting" {
+		if last == searched && s.races.read().State != "waiting" {
 			continue
 		}
 		began := time.Now()
@@ -233,9 +274,21 @@ func (s *Server) judge(ctx context.Context) {
 		searched = last
 		select {
 		case <-checked:
+		case <-ctx.Done():
 		case <-time.After(max(leastRest, restFactor*time.Since(began))):
 		}
 	}
+}
+
+// awaitRestart reports whether a recorder has taken the trace up again since an event.
+func (s *Server) awaitRestart(ctx context.Context, last uint64, failed bool) bool {
+	for ; ctx.Err() == nil && s.recorder.read().State != ""; pause(ctx, askEvery) {
+		news := s.recorder.read()
+		if failed = failed && news.live(); !failed && news.State != frozen && (news.live() || news.last != last) {
+			return true
+		}
+	}
+	return false
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -122,6 +122,9 @@ func relevance(change model.Change, end step.End, hop engine.Hop, uses []step.Us
 	return other
 }
 
+// Expired begins the text of a cause whose event set a timeout, and did no harm until that ran out.
+const Expired = "its hard timeout expired: "
+
 func (t Trigger) describe(change model.Change, origin model.Origin) string {
 	step := t.Step
 	if step == nil {
@@ -137,7 +140,7 @@ func (t Trigger) describe(change model.Change, origin model.Origin) string {
 	case len(step.Routing) == 1:
 		return iproute.FormatUpdate(step.Routing[0])
 	case step.Cause == playback.Expired && rule != nil:
-		return "its hard timeout expired: " + rule.Describe().Text
+		return Expired + rule.Describe().Text
 	case step.Cause == playback.Dumped && change.Old == nil && isRule(change.New):
 		return "a dump shows " + DescribeObject(change.Node, change.New)
 	case step.Cause == playback.Dumped:

@@ -96,6 +96,17 @@ export const empty = (...children) => html("p", { class: "empty" }, ...children)
 /** @param {(Child | Child[])[]} children */
 export const faint = (...children) => html("span", { class: "faint" }, ...children);
 
+/**
+ * Scrolls a box, and not the page, so that an element within it shows.
+ * @param {Element} box
+ * @param {Element | null} element
+ */
+export function scrollWithin(box, element) {
+  if (!element) return;
+  const [outer, inner] = [box.getBoundingClientRect(), element.getBoundingClientRect()];
+  box.scrollTop += Math.min(inner.top - outer.top - 4, Math.max(0, inner.bottom - outer.bottom + 4));
+}
+
 /** @param {string[]} notes */
 export const noteList = (notes) =>
   html(
@@ -116,7 +127,7 @@ export function ruleCode(text, other) {
   return html("code", {}, ...parts);
 }
 
-/** @param {HTMLSelectElement} select @param {string[]} names */
-export function setOptions(select, names) {
-  if (isStale(select, names)) select.replaceChildren(...names.map((name) => new Option(name, name)));
+/** @param {HTMLSelectElement | HTMLDataListElement} select @param {string[]} names @param {string} [blank] The label of the empty name. */
+export function setOptions(select, names, blank) {
+  if (isStale(select, names)) select.replaceChildren(...names.map((name) => new Option(name || blank, name)));
 }

@@ -1,10 +1,12 @@
 // The frame of the page: its header, tabs and keys. Each other module draws one part of it.
 
-import { byId, fill, html, isStale, onClick } from "./dom.js";
+import { byId, fill, html, isStale } from "./dom.js";
 import "./findings.js";
 import "./finding.js";
 import { cancelPick } from "./map.js";
 import "./packet.js";
+import "./reach.js";
+import "./recorder.js";
 import { allFindings, change, go, load, showFinding, state, step, subscribe } from "./store.js";
 import "./tables.js";
 import { zoomTimeline } from "./timeline.js";
@@ -12,11 +14,11 @@ import "./transport.js";
 import { counted, duration, secondsBetween } from "./words.js";
 
 /** The tabs, by the names that the address has for them. */
-const tabs = ["", "packet", "node"];
+const tabs = ["", "reach", "packet", "node"];
 const tabButton = (/** @type {string} */ tab) => byId(`tab-${tab || "finding"}`, HTMLElement);
 
 function renderHeader() {
-  const { outline, drawing, view } = state;
+  const { outline, drawing } = state;
   if (!outline || !drawing) return;
   document.title = `${outline.name} · MED`;
   byId("name", HTMLElement).textContent = outline.name;
@@ -24,12 +26,8 @@ function renderHeader() {
   const extent = length > 0 ? `${counted(outline.last - outline.first + 1, "event")} in ${duration(length)}` : "a snapshot";
   const size = `${counted(drawing.node_names.length, "node")}, ${counted(drawing.link_count, "link")}, ${counted(drawing.host_names.length, "host")}`;
   byId("summary", HTMLElement).textContent = outline.last
-    ? `${outline.start.slice(0, 10)} · ${extent} · ${size}`
+    ? `${[...new Set([outline.start, outline.end].map((time) => time.slice(0, 10)))].join(" to ")} · ${extent} · ${size}`
     : "No events yet";
-  const live = byId("live", HTMLElement);
-  live.hidden = !outline.live;
-  live.ariaPressed = String(!view.at);
-  live.textContent = view.at ? "Still recording: follow it" : "● Following the recording";
 }
 
 function renderFailure() {
@@ -63,7 +61,7 @@ function typeIn(tab, field) {
 }
 
 function clearChoice() {
-  if (!cancelPick()) go({ finding: "", from: "", packet: "", order: "" });
+  if (!cancelPick()) go({ finding: "", from: "", packet: "", order: "", client: "", server: "", service: "" });
 }
 
 /** @type {Record<string, (event: KeyboardEvent) => void>} */
@@ -78,6 +76,7 @@ const keys = {
   "=": () => zoomTimeline(0.5),
   "-": () => zoomTimeline(2),
   0: () => change({ zoom: "" }),
+  r: () => change({ tab: "reach", order: "" }),
   p: () => typeIn("packet", "packet-text"),
   "/": () => typeIn("node", "node-search"),
   "?": () => byId("help", HTMLElement).togglePopover(),
@@ -102,7 +101,6 @@ for (const [i, tab] of tabs.entries()) {
     typeIn(next, tabButton(next).id);
   });
 }
-onClick("live", () => change(state.view.at ? { at: "", zoom: "" } : { at: state.moment?.at ?? "" }));
 
 subscribe(renderHeader);
 subscribe(renderFailure);

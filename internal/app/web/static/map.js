@@ -1,10 +1,10 @@
 // The network. The server draws it, and this module pans it, zooms it and takes clicks.
 
-import { byId, fill, html, isStale, onClick, showLayer } from "./dom.js";
-import { ask, go, notify, showNode, state, subscribe } from "./store.js";
+import { byId, fill, html, isStale, onClick, showLayer, svg } from "./dom.js";
+import { ask, change, go, notify, showConnection, showNode, showsConnection, state, subscribe } from "./store.js";
 import { counted, some } from "./words.js";
 
-/** @import { Condition } from "./types.js" */
+/** @import { Condition, Marks, Region } from "./types.js" */
 
 const map = byId("map", SVGSVGElement);
 const nodeLayer = byId("map-nodes", SVGGElement);
@@ -19,8 +19,11 @@ let size = { width: 1, height: 1 };
 /** The drawing that shows. */
 let drawn = state.drawing;
 
+const isLogical = () => state.view.network === "logical" && Boolean(state.drawing?.logical);
+const wantedDrawing = () => (isLogical() ? state.drawing?.logical : state.drawing);
+
 function fitted() {
-  const { width = 1, height = 1 } = state.drawing ?? {};
+  const { width = 1, height = 1 } = drawn ?? {};
   return { x: width / 2, y: height / 2, scale: Math.min(size.width / width, size.height / height, 1.35) };
 }
 
@@ -40,6 +43,17 @@ function zoom(factor, dx = 0, dy = 0) {
   aim();
 }
 
+/** Brings a region into a view that the user has zoomed. @param {Region | null | undefined} region */
+function reveal(region) {
+  if (!region || !camera) return;
+  const { left, top, right, bottom } = region;
+  const [reachX, reachY] = [size.width / camera.scale / 2, size.height / camera.scale / 2];
+  if (left >= camera.x - reachX && right <= camera.x + reachX && top >= camera.y - reachY && bottom <= camera.y + reachY) return;
+  const scale = Math.min(camera.scale, (0.9 * size.width) / (right - left), (0.9 * size.height) / (bottom - top));
+  camera = { x: (left + right) / 2, y: (top + bottom) / 2, scale };
+  aim();
+}
+
 /** Forgets a host that was clicked, and reports whether there was one. */
 export function cancelPick() {
   const had = sender !== "";
@@ -51,17 +65,18 @@ export function cancelPick() {
 /** @param {Element} group */
 function nameOf(group) {
   const [node, host] = [group.getAttribute("data-node"), group.getAttribute("data-host")];
-  return (node ? state.drawing?.node_names[Number(node)] : state.drawing?.host_names[Number(host)]) ?? "";
+  return (node ? drawn?.node_names[Number(node)] : drawn?.host_names[Number(host)]) ?? "";
 }
 
 /** @param {Element} group */
 async function choose(group) {
   const [name, from] = [nameOf(group), sender];
-  if (group.hasAttribute("data-node")) return showNode(name);
+  if (group.hasAttribute("data-node")) return isLogical() ? undefined : showNode(name);
   sender = from ? "" : name;
   notify();
   const found = from && from !== name && (await ask("packet", { from, to: name }));
-  if (found) go({ tab: "packet", from: found.node, packet: found.packet, finding: "", order: "" });
+  if (found?.packet) go({ tab: "packet", from: found.node, packet: found.packet, finding: "", order: "" });
+  else if (found) showConnection(from, name, "");
 }
 
 /** @param {Event} event */
@@ -122,6 +137,8 @@ map.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
+onClick("map-physical", () => change({ network: "" }));
+onClick("map-logical", () => change({ network: "logical" }));
 onClick("map-in", () => zoom(1.6));
 onClick("map-out", () => zoom(1 / 1.6));
 onClick("map-fit", () => {
@@ -133,12 +150,13 @@ new ResizeObserver(([{ contentRect }]) => {
   aim();
 }).observe(map);
 
-/** Says in words what the picture marks. @param {Condition} condition */
-function conditionItems({ dead, impaired, absent, unknown }) {
+/** Says in words what the picture marks. @param {Condition} condition @param {string[] | null} hurt */
+function conditionItems({ dead, impaired, absent, unknown }, hurt) {
   const item = (/** @type {string} */ tone, /** @type {string} */ title, /** @type {string} */ text) =>
     html("li", {}, html("span", { class: `kind ${tone}` }, title), ` ${text}`);
   const unsure = Object.keys(unknown);
   return [
+    hurt?.length ? item("bad", "Lost a connection:", some(hurt, 6)) : null,
     dead && item("bad", `× ${counted(dead.length, "port")} down:`, some(dead, 6)),
     ...(impaired ?? []).map(({ at, share, effect }) =>
       item("unsure", "··· Fault:", `${at}, ${effect} on ${Number((100 * share).toPrecision(3))}% of flows`),
@@ -149,16 +167,38 @@ function conditionItems({ dead, impaired, absent, unknown }) {
 }
 
 function hint() {
-  const { node_names: nodes = [], host_names: hosts = [], link_count: links } = state.drawing ?? {};
+  const { node_names: nodes = [], host_names: hosts = [], link_count: links } = drawn ?? {};
   if (sender) return `From ${sender}: now click the host to send to.`;
   if (nodes.length === 0) return "No switch or router has been seen.";
+  if (isLogical()) return "OVN’s switches and routers, as at the end. Click two hosts to try a connection.";
   if (nodes.length > 1 && links === 0) return "No links are known. Give them with --topology.";
-  return `Click a node for its tables${hosts.length > 1 ? ", or two hosts to trace a packet" : ""}.`;
+  return `Click a node for its tables${hosts.length > 1 ? ", or two hosts to try a connection" : ""}.`;
+}
+
+/** @param {Marks | undefined} marks */
+function showMarks(marks) {
+  showLayer(layer("under"), marks?.under ?? "");
+  showLayer(layer("over"), marks?.over ?? "");
+  const legend = byId("legend", HTMLElement);
+  if (!marks || !isStale(legend, marks.legend)) return;
+  const keys = (marks.legend ?? []).map(({ sample, meaning }) => {
+    const picture = svg("svg", { viewBox: "0 0 28 14", "aria-hidden": "true" });
+    showLayer(picture, sample);
+    return html("span", {}, picture, meaning);
+  });
+  fill(legend, keys);
 }
 
 subscribe(() => {
-  const { drawing, moment, view } = state;
+  const { moment, answered, connection, view } = state;
+  const drawing = wantedDrawing();
   if (!drawing) return;
+  const kinds = byId("map-kind", HTMLElement);
+  if (isStale(kinds, [isLogical(), Boolean(state.drawing?.logical)])) {
+    kinds.hidden = !state.drawing?.logical;
+    for (const [i, button] of [...kinds.children].entries()) button.ariaPressed = String(i === Number(isLogical()));
+    camera = undefined;
+  }
   const redrawn = drawing !== drawn;
   if (redrawn) {
     showLayer(layer("links"), drawing.links);
@@ -174,11 +214,18 @@ subscribe(() => {
     for (const group of nodeLayer.children) {
       const chosen = group.hasAttribute("data-host") ? sender : view.tab === "node" && view.node;
       group.classList.toggle("chosen", nameOf(group) === chosen);
+      if (nameOf(group) === chosen && !sender) {
+        const { x, y } = centreOf(group);
+        reveal({ left: x - 40, top: y - 20, right: x + 40, bottom: y + 20 });
+      }
     }
   }
   if (!moment) return;
-  showLayer(layer("under"), moment.marks.under);
-  showLayer(layer("over"), moment.marks.over);
+  const connected = showsConnection() && connection && !connection.error && connection;
+  const { marks } = connected || moment;
+  showMarks(marks.logical === isLogical() ? marks : undefined);
+  const choice = [answered?.finding, answered?.packet, connected && [view.client, view.server]];
+  if (isStale(byId("network", HTMLElement), choice)) reveal(marks.focus);
   const list = byId("condition", HTMLElement);
-  if (isStale(list, moment.condition)) fill(list, conditionItems(moment.condition));
+  if (isStale(list, [moment.condition, moment.hurt])) fill(list, conditionItems(moment.condition, moment.hurt));
 });

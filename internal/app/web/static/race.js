@@ -1,7 +1,7 @@
 // A race's messages, on one line for each switch: the recorded order beside the harmful one.
 
 import { faint, html, notice, ruleCode, svg } from "./dom.js";
-import { eventLink } from "./packet.js";
+import { eventLink } from "./path.js";
 import { change, showFinding, state } from "./store.js";
 import { clock } from "./words.js";
 

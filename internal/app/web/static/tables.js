@@ -1,7 +1,7 @@
 // The panel that shows a node's tables. The server searches them, and sends one page.
 
 import { byId, empty, faint, fill, html, isStale, link, notice, ruleCode, setOptions } from "./dom.js";
-import { eventLink } from "./packet.js";
+import { eventLink } from "./path.js";
 import { change, go, showNode, state, subscribe } from "./store.js";
 import { clock, duration, number, secondsBetween } from "./words.js";
 
@@ -31,11 +31,19 @@ function changeItem({ at, time, old, new: now }) {
 }
 
 /** @param {Row} row */
-function rowItem({ text, event, uncertain, mark }) {
+function rowItem({ text, event, uncertain, mark, wins, logical }) {
   return html(
     "li",
     { class: mark ? "rule marked" : "rule" },
-    html("span", {}, mark && label(mark), ruleCode(text), uncertain && faint(` may be gone: ${uncertain}`)),
+    html(
+      "span",
+      {},
+      wins && html("span", { class: "label good wins" }, wins),
+      mark && label(mark),
+      ruleCode(text),
+      uncertain && faint(` may be gone: ${uncertain}`),
+      logical && html("p", { class: "logical" }, logical),
+    ),
     eventLink(event),
   );
 }
@@ -56,15 +64,18 @@ function pager({ offset, found, total, rows }) {
 /** @param {Tables} tables */
 function listing(tables) {
   const { unknown, recent, recent_count: count, rows } = tables;
-  const sections = [...new Set(rows.map((row) => row.section))];
+  const titleOf = (/** @type {Row} */ row) => (tables.node ? row.section : `${row.node}, ${row.section}`);
+  const firsts = rows.flatMap((row, i) => (i === 0 || titleOf(row) !== titleOf(rows[i - 1]) ? i : []));
   return [
+    state.moment?.reordered &&
+      notice("race", "These are the tables in the harmful order, without the messages that it has not applied."),
     html("ul", { class: "rules" }, recent.map(changeItem)),
     count > recent.length && html("p", { class: "faint" }, `and ${number(count - recent.length)} more in the second before`),
-    unknown && notice("unsure", `This may not be what ${tables.node} holds: ${unknown}.`),
+    unknown && notice("unsure", `This may not be what ${tables.node || "every node"} holds: ${unknown}.`),
     pager(tables),
-    ...sections.flatMap((section) => [
-      html("h3", {}, section),
-      html("ul", { class: "rules" }, rows.filter((row) => row.section === section).map(rowItem)),
+    ...firsts.flatMap((first, i) => [
+      html("h3", { class: "unit" }, titleOf(rows[first])),
+      html("ul", { class: "rules found" }, rows.slice(first, firsts[i + 1]).map(rowItem)),
     ]),
   ];
 }
@@ -76,7 +87,7 @@ searchField.addEventListener("input", () => change({ search: searchField.value, 
 subscribe(() => {
   const { view, drawing, moment } = state;
   if (!drawing || !moment) return;
-  setOptions(nodeField, drawing.node_names);
+  setOptions(nodeField, ["", ...drawing.node_names], "All nodes");
   nodeField.value = view.node;
   if (searchField.value !== view.search) searchField.value = view.search;
   const { tables, tables_error: error } = moment;
@@ -84,7 +95,10 @@ subscribe(() => {
   const ago = last ? secondsBetween(last.time, moment.time) : 0;
   age.hidden = !last;
   fill(age, ago > 0 ? ["Last changed ", html("span", { class: "unit" }, duration(ago)), " earlier"] : "Just changed");
-  if (!isStale(body, [tables, error, view.node])) return;
-  const waiting = view.node ? "Loading…" : "Click a switch or a router to see what it holds at the time in view.";
+  if (!isStale(body, [tables, error, view.node, Boolean(view.search), moment.reordered])) return;
+  const waiting =
+    view.node || view.search
+      ? "Loading…"
+      : "Click a switch or a router to see what it holds at the time in view, or search all nodes.";
   fill(body, error ? notice("bad", error) : tables ? listing(tables) : empty(waiting));
 });

@@ -1,7 +1,7 @@
 // The timeline: how dense the events are, with findings, faults and gaps as spans.
 // Places on it are seconds from the start of the source.
 
-import { byId, fill, isStale, onClick, svg } from "./dom.js";
+import { byId, fill, isStale, onClick, scrollWithin, svg } from "./dom.js";
 import { allFindings, ask, change, oneAtATime, showFinding, state, subscribe } from "./store.js";
 import { clock, counted, fractionOf, lookOfFinding, secondsBetween, some, spanText } from "./words.js";
 
@@ -14,7 +14,8 @@ timeline.append(bars, chart, marker);
 
 // Sizes, in pixels.
 const [left, right, axisHeight, barsHeight, rowHeight, barPitch, letterWidth] = [62, 8, 20, 34, 20, 4, 6.4];
-const maxRows = 3;
+/** The least width of a span, and the height of a row in a lane that has more than a few. */
+const [leastSize, thinRowHeight, fewRows] = [5, 10, 4];
 /** The shortest part that can be zoomed to, in seconds. */
 const minSpan = 1e-5;
 
@@ -28,7 +29,13 @@ let revealed = "";
 
 const offsetOf = (/** @type {string} */ time) => (state.outline ? secondsBetween(state.outline.start, time) : 0);
 const length = () => (state.outline ? offsetOf(state.outline.end) : 0);
-const asTime = (/** @type {number} */ seconds) => `+${seconds.toFixed(6)}s`;
+
+/** Returns a place as a time, which stays true when the recorder drops its oldest history. @param {number} seconds */
+function asTime(seconds) {
+  const start = state.outline?.start ?? "";
+  const [whole, fraction] = (seconds + Number(`0.${fractionOf(start)}`)).toFixed(9).split(".");
+  return `${new Date(Date.parse(`${start.slice(0, 19)}Z`) + 1000 * Number(whole)).toISOString().slice(0, 19)}.${fraction}Z`;
+}
 
 /** Returns the part in view. */
 function part() {
@@ -69,7 +76,8 @@ const tickSteps = [1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1]
 /** Draws round clock times. @param {Outline} outline @param {number} height */
 function axis({ start, end }, height) {
   const { from, until } = part();
-  const least = ((until - from) * 125) / (width - left - right);
+  const dated = start.slice(0, 10) !== end.slice(0, 10);
+  const least = ((until - from) * (dated ? 150 : 125)) / (width - left - right);
   const step = tickSteps.find((candidate) => candidate >= least) ?? least;
   const digits = Math.max(0, Math.ceil(-Math.log10(step) - 1e-9));
   const midnight = Date.parse(start.slice(0, 10));
@@ -78,7 +86,7 @@ function axis({ start, end }, height) {
   for (let n = Math.ceil((base + from) / step); n * step <= base + until; n++) {
     const [whole, fraction] = (n * step).toFixed(digits).split(".");
     const date = new Date(midnight + Number(whole) * 1000).toISOString();
-    const day = start.slice(0, 10) === end.slice(0, 10) ? "" : `${date.slice(5, 10)} `;
+    const day = dated ? `${date.slice(5, 10)} ` : "";
     const [x, label] = [xOf(n * step - base), day + date.slice(11, 19) + (fraction ? `.${fraction}` : "")];
     ticks.push(svg("path", { class: "grid", d: `M${x} ${axisHeight - 4}V${height}` }));
     if (x + (label.length * letterWidth) / 2 < width) ticks.push(svg("text", { class: "tick", x, y: 8 }, label));
@@ -112,7 +120,13 @@ const placed = ({ from, until }) => ({ from: offsetOf(from), until: until ? offs
 function findingSpan(finding) {
   const { tone, title } = lookOfFinding(finding);
   const name = `${title} at ${some(finding.nodes, 4)}`;
-  return { ...placed(finding), tone, name, title: `${name}: ${spanText(finding)}`, key: finding.key };
+  return {
+    ...placed(finding),
+    tone,
+    name,
+    title: `${name}: ${spanText(finding)}${finding.harm && `\n${finding.harm}`}`,
+    key: finding.key,
+  };
 }
 
 /** @param {Outline} outline @returns {[string, Span[]][]} */
@@ -124,36 +138,55 @@ function lanes({ findings, races, faults, gaps }) {
     ["Faults", faults.map((fault) => ({ ...placed(fault), ...other("unsure", `${fault.node}: ${fault.text}`) }))],
     [
       "Gaps",
-      gaps.map(({ time, node, reason }) => ({ ...placed({ from: time, until: time }), ...other("plain", `${node} ${reason}`) })),
+      merged(
+        gaps.map(({ time, node, reason }) => ({
+          ...placed({ from: time, until: time }),
+          ...other("plain", `${node} ${reason}`),
+        })),
+      ),
     ],
   ];
 }
 
-/** Puts spans that overlap in time into different rows, as far as there are rows. @param {Span[]} spans */
+/** Makes one span of moments that would be drawn on each other. They are in order. @param {Span[]} moments */
+function merged(moments) {
+  /** @type {Span[]} */
+  const spans = [];
+  for (const moment of moments) {
+    const last = spans.at(-1);
+    if (last && xOf(moment.from) < xOf(last.from) + leastSize) last.title += `\n${moment.title}`;
+    else spans.push(moment);
+  }
+  return spans;
+}
+
+/** Puts the spans in view into as many rows as it takes for none to cover another. @param {Span[]} spans */
 function rowsOf(spans) {
+  const start = (/** @type {Span} */ span) => Math.max(xOf(span.from), left);
+  const end = (/** @type {Span | undefined} */ span) => (span ? Math.max(xOf(span.until), start(span) + leastSize) : -Infinity);
+  const inView = spans.filter((span) => xOf(span.until) >= left && xOf(span.from) <= width - right + 0.5);
   /** @type {Span[][]} */
   const rows = [[]];
-  for (const span of spans.toSorted((a, b) => a.from - b.from)) {
-    const free = rows.find((row) => (row.at(-1)?.until ?? -Infinity) <= span.from);
-    if (free || rows.length === maxRows) (free ?? rows[maxRows - 1]).push(span);
+  for (const span of inView.toSorted((a, b) => a.from - b.from)) {
+    const free = rows.find((row) => end(row.at(-1)) <= start(span));
+    if (free) free.push(span);
     else rows.push([span]);
   }
   return rows;
 }
 
-/** Draws a span with its name inside or, if that has more room, after it. @param {Span} span @param {Span | undefined} next @param {number} y */
-function drawSpan({ from, until, tone, name, title, key }, next, y) {
+/** Draws a span with its name inside or, if that has more room, after it. @param {Span} span @param {Span | undefined} next @param {number} y @param {number} height */
+function drawSpan({ from, until, tone, name, title, key }, next, y, height) {
   const [x, end] = [Math.max(xOf(from), left), Math.min(xOf(until), width - right)];
-  if (end < left || x > width - right) return null;
-  const size = Math.max(end - x, 5);
+  const size = Math.max(end - x, leastSize);
   const after = Math.min(next ? xOf(next.from) : width, width) - x - size;
   const inside = size >= Math.min(after, name.length * letterWidth + 10);
   const letters = Math.floor(((inside ? size : after) - 10) / letterWidth);
-  const text = name.length <= letters ? name : letters > 5 && `${name.slice(0, letters - 1)}…`;
+  const text = height === rowHeight && (name.length <= letters ? name : letters > 5 && `${name.slice(0, letters - 1)}…`);
   return svg(
     "g",
     { class: key && key === state.view.finding ? `${tone} current` : tone, "data-key": key },
-    svg("rect", { class: "span", x, y: y + 2.5, width: size, height: rowHeight - 4, rx: 3 }, svg("title", {}, title)),
+    svg("rect", { class: "span", x, y: y + 1.5, width: size, height: height - 3, rx: 3 }, svg("title", {}, title)),
     text &&
       svg(
         "text",
@@ -171,9 +204,11 @@ function renderChart(outline) {
   let y = axisHeight + barsHeight + 4;
   for (const [name, spans] of lanes(outline).filter(([lane, all]) => lane === "Findings" || all.length > 0)) {
     drawn.push(laneName(name, y + rowHeight / 2));
-    for (const row of rowsOf(spans)) {
-      drawn.push(...row.map((span, i) => drawSpan(span, row[i + 1], y)));
-      y += rowHeight;
+    const rows = rowsOf(spans);
+    const height = rows.length > fewRows ? thinRowHeight : rowHeight;
+    for (const row of rows) {
+      drawn.push(...row.map((span, i) => drawSpan(span, row[i + 1], y, height)));
+      y += height;
     }
   }
   timeline.setAttribute("height", String(y + 4));
@@ -201,11 +236,13 @@ function render() {
     );
   }
   if (moment) reveal(moment.time);
-  if (isStale(bars, [part(), width, outline.last])) {
+  if (isStale(bars, [part(), width, outline.last, outline.start])) {
     renderBars();
     loadDensity();
   }
   if (isStale(chart, [part(), width, view.finding, lanes(outline)])) renderChart(outline);
+  const [scroller, current] = [byId("lanes", HTMLElement), chart.querySelector(".current")];
+  if (isStale(scroller, current && view.finding)) scrollWithin(scroller, current);
   if (!moment) return;
   const now = held ?? offsetOf(moment.time);
   const x = xOf(now);

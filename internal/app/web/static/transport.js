@@ -23,9 +23,13 @@ byId("time-form", HTMLFormElement).addEventListener("submit", (event) => {
 
 subscribe(() => {
   byId("transport", HTMLElement).hidden = Boolean(state.outline) && isSnapshot();
-  if (!state.moment) return;
+  const note = byId("time-note", HTMLElement);
+  const said = state.refusal || (state.moment?.outside ?? "");
+  if (isStale(note, said)) Object.assign(note, { hidden: !said, textContent: said });
+  if (!state.moment || !state.outline) return;
   const { time, event } = state.moment;
   if (document.activeElement !== timeField) timeField.value = event ? clock(time, 6) : "";
+  timeField.style.width = `${clock(time, 6).length + 1}ch`;
   if (!event || !isStale(eventLine, event)) return;
   const refused = event.refused ? ` (refused: ${event.refused})` : "";
   eventLine.title = `${clock(event.time, 6)} ${event.text}${refused}`;

@@ -1,7 +1,7 @@
 // The answers of the server, as api.go writes them. Times are RFC 3339.
 
 /**
- * @typedef {{ text: string, event: number, uncertain?: string }} Rule
+ * @typedef {{ text: string, event: number, uncertain?: string, logical?: string }} Rule
  * @typedef {{ event: number, node: string, xid: number, time: string, text: string }} Message
  * @typedef {{ event: number, time: string, node: string, kind: string, text: string, refused?: string }} LogEntry
  * @typedef {{ node: string, packet: string, at: string, order?: string }} Witness
@@ -14,12 +14,19 @@
  * @property {string} from
  * @property {string | null} until
  * @property {string[]} nodes
- * @property {string[]} destinations
+ * @property {string} harm
+ * @property {string[]} harms
+ * @property {{ from: string[], to: string[], services: string[] }[] | null} impact
+ * @property {string} [hurt_until]
+ * @property {{ event: number, node: string, text: string, origin?: string } | null} ended_by
+ * @property {boolean} expiry
+ * @property {string} [match]
+ * @property {string[]} packets
  * @property {number} destination_count
  * @property {string} reason
  * @property {(Rule & { node: string })[]} rules
  * @property {Witness} witness
- * @property {{ event: number, node: string, xid: number, text: string, replaced?: string }} cause
+ * @property {{ event: number, node: string, xid: number, text: string, replaced?: string, origin?: string }} cause
  * @property {number} [folded]
  * @property {Message[]} [order] This and the rest are a race's.
  * @property {Message[]} [concurrent]
@@ -44,6 +51,10 @@
  * @property {string} end
  * @property {number} first
  * @property {number} last
+ * @property {number} cut
+ * @property {string[]} warnings
+ * @property {string[]} remarks
+ * @property {{ state: string, quiet?: string, error?: string, machines?: { name: string, down?: string }[] }} recorder
  * @property {boolean} live
  * @property {string} [stalled]
  * @property {number} map The version of the drawing.
@@ -63,13 +74,15 @@
  * @property {string[]} node_names
  * @property {string[]} host_names
  * @property {number} link_count
+ * @property {Drawing} [logical]
  */
 
 /**
  * @typedef {{ after: number, text: string }} Remark
  * @typedef {{ node: string, in_port: string, out_port: string | null, rules: Rule[], remarks?: Remark[] }} Hop
- * @typedef {{ outcome: string, reason: string, packet: string, hops: Hop[] }} Path
- * @typedef {{ section: string, text: string, event?: number, uncertain?: string, mark?: string }} Row
+ * @typedef {{ kind: string, text: string, sets?: string[] }} Step
+ * @typedef {{ outcome: string, reason: string, packet: string, hops: Hop[], logical?: Step[] }} Path
+ * @typedef {Rule & { node: string, section: string, mark?: string, wins?: string }} Row
  * @typedef {{ at: string, time: string, old?: string, new?: string }} RowChange
  */
 
@@ -99,12 +112,56 @@
  * @property {string} time
  * @property {LogEntry | null} event
  * @property {Condition} condition
- * @property {{ under: string, over: string }} marks SVG
- * @property {{ paths: Path[], notes: string[] | null }} [trace]
+ * @property {string} [refused]
+ * @property {string} [outside]
+ * @property {string[] | null} hurt
+ * @property {boolean} reordered
+ * @property {Marks} marks
+ * @property {{ node: string, packet: string, at: string, paths: Path[], notes: string[] | null }} [trace]
  * @property {number} path_count
  * @property {string} [trace_error]
  * @property {Tables} [tables]
  * @property {string} [tables_error]
+ */
+
+/**
+ * @typedef {{ left: number, top: number, right: number, bottom: number }} Region
+ * @typedef {object} Marks
+ * @property {string} under SVG
+ * @property {string} over SVG
+ * @property {Region | null} focus
+ * @property {{ sample: string, meaning: string }[] | null} legend
+ * @property {boolean} logical
+ */
+
+/**
+ * @typedef {{ result: string, services: string[], text: string }} Access
+ * @typedef {Access & { before?: Access, from: string, to: string }} Cell
+ * @typedef {{ names: string[], label: string }} Group
+ * @typedef {object} Matrix
+ * @property {string} [error]
+ * @property {Group[]} rows
+ * @property {Group[]} columns
+ * @property {Cell[][]} cells
+ * @property {number} omitted
+ * @property {string[] | null} notes
+ * @property {string} [since]
+ */
+
+/**
+ * @typedef {object} Connection
+ * @property {string} [error]
+ * @property {string} headline
+ * @property {string} result
+ * @property {string} reason
+ * @property {Rule & { node: string }} [rule]
+ * @property {Rule & { node: string, why: string }} [instead]
+ * @property {string} node
+ * @property {string} [packet]
+ * @property {Path[]} forward
+ * @property {Path[]} reply
+ * @property {string[] | null} notes
+ * @property {Marks} marks
  */
 
 export {};

@@ -15,8 +15,17 @@ export function secondsBetween(from, to) {
 /** @param {string} time */
 export const fractionOf = (time) => /\.(\d+)/.exec(time)?.[1] ?? "0";
 
+/** Whether the source covers several days, so that a time needs its date. */
+let dated = false;
+
+/** @param {{ start: string, end: string }} source */
+export function setExtent({ start, end }) {
+  dated = start.slice(0, 10) !== end.slice(0, 10);
+}
+
 /** @param {string} time @param {number} digits of the second's fraction */
-export const clock = (time, digits = 3) => `${time.slice(11, 19)}.${fractionOf(time).padEnd(digits, "0").slice(0, digits)}`;
+export const clock = (time, digits = 3) =>
+  `${time.slice(dated ? 0 : 11, 19).replace("T", " ")}.${fractionOf(time).padEnd(digits, "0").slice(0, digits)}`;
 
 /** @param {number} seconds */
 export function duration(seconds) {
@@ -47,6 +56,9 @@ export function some(items, most, total = items.length) {
 const looks = {
   loop: ["↻", "bad"],
   blackhole: ["×", "bad"],
+  blocked: ["⊘", "bad"],
+  loss: ["%", "bad"],
+  mismatch: ["≠", "bad"],
   policy: ["§", "bad"],
   ambiguous: ["≈", "unsure"],
   unknown: ["?", "unsure"],

@@ -27,8 +27,8 @@ func (v *Viewer) Witness(ctx context.Context, w proof.Witnesses, witness verdict
 			return picture.Scene{}, err
 		}
 	}
-	trace, err := trace.Packet(state, witness.Node, witness.Packet)
-	return picture.Scene{Condition: v.conditionOf(state.Network()), Paths: trace.Paths}, err
+	traced, err := trace.Packet(state, witness.Node, witness.Packet)
+	return picture.Scene{Condition: v.conditionOf(state.Network()), Paths: traced.Paths}, err
 }
 
 func (v *Viewer) conditionOf(net *model.Network) picture.Condition {
