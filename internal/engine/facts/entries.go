@@ -1,6 +1,8 @@
 package facts
 
 import (
+	"slices"
+
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
@@ -41,8 +43,12 @@ func (f *Facts) AppendEntries(entries []Entry, node *model.Node) []Entry {
 		}
 		return append(entries, Entry{Node: node, Port: OwnPackets})
 	}
+	// A chassis outside the source could send anything by a tunnel. Where the source has several, their
+	// VMs stand for the others.
+	ofSeveral := f.Virtual(node) && slices.ContainsFunc(f.Network.Nodes, func(other *model.Node) bool { return other != node && f.Virtual(other) })
 	for _, number := range f.Of(node).Ports {
-		if PortLive(node, number) && node.Wires[number] == nil && !f.endsInSource(node, node.Ports[number]) {
+		port := node.Ports[number]
+		if PortLive(node, number) && node.Wires[number] == nil && !(ofSeveral && IsTunnel(port)) && !f.endsInSource(node, port) {
 			entries = append(entries, Entry{Node: node, Port: number})
 		}
 	}

@@ -50,6 +50,7 @@ func (g *Graph) inline(packets Answer, at func(*Vertex) bool) (found bool) {
 			s.inline, found = g.Sets.Or(s.inline, set), true
 			if g.live != nil {
 				g.live.remember(s)
+				g.live.inlined = append(g.live.inlined, s)
 			}
 			g.revise(s, set)
 		}
@@ -73,6 +74,14 @@ func (g *Graph) inlineNesting() bool {
 		}
 		return set
 	})
+	// A cycle between logical routers is told as a loop, and not as the limit that ends it.
+	if slices.ContainsFunc(g.Network.Nodes, g.Virtual) {
+		for i, set := range g.Looping() {
+			if g.Virtual(g.Vertices[i].Node) {
+				reaching[i] = g.Sets.Minus(reaching[i], set)
+			}
+		}
+	}
 	return g.inline(reaching, func(v *Vertex) bool { return !v.Resume.Active && !v.gathers })
 }
 
@@ -85,20 +94,21 @@ const farHops = (step.MaxUncounted + 1) / 2
 
 func (e Edge) isHop(from *Vertex) bool { return e.Nests || !e.To.Resume.Active && !from.gathers }
 
-// byTable returns the vertices so that each edge that is no hop leads to a later one.
-func (g *Graph) byTable() []*Vertex {
-	stage := func(v *Vertex) int {
-		switch {
-		case v.gathers:
-			return 0
-		case !v.Resume.Active:
-			return 1
-		case v.Resume.Inline: // only ct leads there
-			return 1<<9 + int(v.Resume.Passes)
-		}
-		return 2 + int(v.Resume.Table)
+// stage orders vertices so that each edge that is no hop leads to a later one.
+func (v *Vertex) stage() int {
+	switch {
+	case v.gathers:
+		return 0
+	case !v.Resume.Active:
+		return 1
+	case v.Resume.Inline: // only ct leads there
+		return 1<<9 + int(v.Resume.Passes)
 	}
-	return slices.SortedFunc(slices.Values(g.Vertices), func(a, b *Vertex) int { return stage(a) - stage(b) })
+	return 2 + int(v.Resume.Table)
+}
+
+func (g *Graph) byTable() []*Vertex {
+	return slices.SortedFunc(slices.Values(g.Vertices), func(a, b *Vertex) int { return a.stage() - b.stage() })
 }
 
 // farCome returns the packets that may get to each vertex after farHops and go as far again, or nil. It goes

@@ -38,6 +38,7 @@ type Live struct {
 	stale    []*keptStep
 	rules    []ruleChanges
 	seeds    []seed
+	depths
 }
 
 // A liveNode is what a Live graph keeps of one node.
@@ -56,6 +57,9 @@ type history struct {
 	seen bdd.Set
 	// watched holds the packets, as they are here, of which Watch was told.
 	watched bdd.Set
+	// after holds the packets that may get here after each number of hops, and due those yet to be added.
+	after []bdd.Set
+	due   bdd.Set
 }
 
 // A stepHistory is what a Live graph keeps of a step.
@@ -196,11 +200,14 @@ func (l *Live) fromEntries(packets bdd.Set) []seed {
 
 // ShowChanges makes the view that starts at the steps which the last update changed, with the packets
 // that they now treat differently: as it is now or, with before, as it was. The starts are the same in
-// both. Unless eachPort is set, one start that sends packets back too stands for the ports of a step.
+// both, and neither goes into virtual switches. Unless eachPort is set, one start that sends packets back too stands for the ports of a step.
 func (l *Live) ShowChanges(before, eachPort bool) {
 	if !before {
 		l.seeds = l.seeds[:0]
 		for _, s := range l.changed {
+			if l.Virtual(s.at.Node) {
+				continue
+			}
 			if s.shared && !eachPort {
 				l.seeds = append(l.seeds, seed{l.anyPort(s), s.changed})
 				continue
@@ -213,7 +220,7 @@ func (l *Live) ShowChanges(before, eachPort bool) {
 		}
 	}
 	l.past = before
-	l.show(l.seeds)
+	l.OutsideVirtual(func() { l.show(l.seeds) })
 }
 
 func (l *Live) anyPort(s *keptStep) *Vertex {
@@ -235,7 +242,9 @@ func (l *Live) Watch(from Answer) {
 		}
 	}
 	for tie := range l.Ties() {
-		from[tie.Vertex.Index] = l.Sets.Or(from[tie.Vertex.Index], tie.Set)
+		if !l.Virtual(tie.Vertex.Node) { // OVN writes ties that no packet meets
+			from[tie.Vertex.Index] = l.Sets.Or(from[tie.Vertex.Index], tie.Set)
+		}
 	}
 	if from.orNil() == nil {
 		return
@@ -302,10 +311,10 @@ func (l *Live) Affected() (packets bdd.Set) {
 }
 
 // Diverts reports whether the last update changed what becomes of some packet that a step used to
-// deliver or send on, outside virtual switches.
-func (l *Live) Diverts() bool {
+// deliver or send on. Steps of virtual switches count only if that is asked for.
+func (l *Live) Diverts(virtualToo bool) bool {
 	for _, s := range l.changed {
-		if l.Virtual(s.at.Node) {
+		if !virtualToo && l.Virtual(s.at.Node) {
 			continue
 		}
 		for _, edge := range s.edgesBefore {

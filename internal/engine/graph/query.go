@@ -35,8 +35,8 @@ func Arrival(_ *Vertex, x *step.Exit) bool { return x.Arrives() }
 // What a virtual network delivers is judged by the connections of its hosts. To work it out for all packets,
 // forged ones too, would cost a hundred times as much, and tell of losses that nobody has.
 func (g *Graph) OutsideVirtual(ask func()) {
+	defer func(was bool) { g.opaque = was }(g.opaque)
 	g.opaque = len(g.Network.Hosts) > 0
-	defer func() { g.opaque = false }()
 	ask()
 }
 
@@ -198,8 +198,8 @@ type Tie struct {
 
 // Harmless reports whether the tie makes no difference even within its step.
 func (g *Graph) Harmless(t Tie) bool {
-	return !slices.ContainsFunc(t.Vertex.Edges, func(edge Edge) bool {
-		return g.Sets.Meets(g.Sets.Differ(g.Sets.Given(edge.May, t.Var, false), g.Sets.Given(edge.May, t.Var, true)), t.Set)
+	return !slices.ContainsFunc(t.Vertex.step.edges, func(edge Edge) bool {
+		return g.Sets.Meets(edge.May, t.Set) && g.Sets.Meets(g.Sets.Differ(g.Sets.Given(edge.May, t.Var, false), g.Sets.Given(edge.May, t.Var, true)), t.Set)
 	})
 }
 
@@ -207,7 +207,7 @@ func (g *Graph) Harmless(t Tie) bool {
 func (g *Graph) Ties() iter.Seq[Tie] {
 	return func(yield func(Tie) bool) {
 		for _, v := range g.Vertices {
-			if v.step == nil {
+			if v.step == nil || g.isOpaque(v) {
 				continue
 			}
 			for _, t := range v.step.ties {

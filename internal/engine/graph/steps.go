@@ -70,7 +70,7 @@ var details = func() (h flow.Header) {
 // demand returns the packets to take a vertex's step for. At a port that is all, so that the step serves
 // other ports and later packets too. Within a pipeline it is those with the types and registers that get
 // there: other values of a register would lead far afield.
-func (g *Graph) demand(v *Vertex) bdd.Set {
+func (g *Graph) demand(v *Vertex, reach bdd.Set) bdd.Set {
 	all := bdd.Full
 	if g.live != nil {
 		all = g.live.domain
@@ -78,14 +78,14 @@ func (g *Graph) demand(v *Vertex) bdd.Set {
 	if !v.Resume.Active {
 		return all
 	}
-	return g.Sets.And(g.Sets.Exists(g.Sets.Sometimes(v.Reach, symbolic.FirstWorld), g.cube(&details)), all)
+	return g.Sets.And(g.Sets.Exists(g.Sets.Sometimes(reach, symbolic.FirstWorld), g.cube(&details)), all)
 }
 
 // cover makes the step of a vertex complete for the packets that reach it.
-func (g *Graph) cover(v *Vertex) {
+func (g *Graph) cover(v *Vertex, reach bdd.Set) {
 	if s := v.step; s != nil {
-		if !g.Sets.Covers(s.covered, v.Reach) {
-			g.revise(s, g.Sets.Minus(g.demand(v), s.covered))
+		if !g.Sets.Covers(s.covered, reach) {
+			g.revise(s, g.Sets.Minus(g.demand(v, reach), s.covered))
 		}
 		return
 	}
@@ -96,7 +96,7 @@ func (g *Graph) cover(v *Vertex) {
 	}
 	s := g.stepArena.CopyOf(&keptStep{at: v, inline: g.alwaysInline})
 	g.attach(v, s)
-	if g.revise(s, g.demand(v)); ordinary && !g.ReadInPort {
+	if g.revise(s, g.demand(v, reach)); ordinary && !g.ReadInPort {
 		s.shared = true
 		pool.Put(&g.shared, v.sharingKey(), s)
 	}

@@ -222,7 +222,7 @@ func (l *Live) restart(node *model.Node) {
 	for _, s := range steps {
 		if s.at.Resume.Active && s.covered != bdd.Empty {
 			l.remember(s)
-			s.edges, s.ties, s.covered, s.at.seen, emptied = nil, nil, bdd.Empty, bdd.Empty, true
+			s.edges, s.ties, s.covered, s.at.seen, s.at.after, emptied = nil, nil, bdd.Empty, bdd.Empty, nil, true
 		}
 	}
 	for _, s := range steps {

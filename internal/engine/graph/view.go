@@ -72,7 +72,7 @@ func (g *Graph) show(seeds []seed) {
 // entering returns the packets that can come in at a vertex which gathers a node's entries.
 func (g *Graph) entering(v *Vertex) (packets bdd.Set) {
 	if v.step == nil && !g.past {
-		g.cover(v)
+		g.cover(v, bdd.Full)
 	}
 	for _, edge := range g.edgesOf(v) {
 		packets = g.Sets.Or(packets, edge.May)
@@ -110,20 +110,16 @@ func (g *Graph) reach(v *Vertex, set bdd.Set) {
 
 // spread passes the packets that reach v on to its successors, and gives v the edges to those.
 func (g *Graph) spread(v *Vertex) {
-	if v.queued = false; !g.past {
-		g.cover(v)
+	if v.queued = false; g.isOpaque(v) {
+		return
+	} else if !g.past {
+		g.cover(v, v.Reach)
 	}
 	first, edges := len(g.edges), g.edgesOf(v)
 	for i := range edges {
 		edge := &edges[i]
-		if edge.Why != step.GoesOn || g.past && edge.To == nil || g.Returning(edge.Exit, v.Port) == bdd.Full {
+		if edge.Why != step.GoesOn || g.past && edge.To == nil || !g.linked(v, edge, v.Reach) {
 			continue
-		}
-		if edge.passes == bdd.Empty {
-			if edge.To == nil && !g.Sets.Meets(v.Reach, edge.May) {
-				continue
-			}
-			g.link(v, edge)
 		}
 		if set := g.across(*edge, v.Reach); set != bdd.Empty {
 			g.reach(edge.To, set)
@@ -133,10 +129,21 @@ func (g *Graph) spread(v *Vertex) {
 	v.Edges = g.edges[first:len(g.edges):len(g.edges)]
 }
 
+// linked readies an edge that goes on from v, and reports false if it is plain that none of some packets takes it.
+func (g *Graph) linked(v *Vertex, edge *Edge, packets bdd.Set) bool {
+	if g.Returning(edge.Exit, v.Port) == bdd.Full || edge.To == nil && !g.Sets.Meets(packets, edge.May) {
+		return false
+	}
+	if edge.passes == bdd.Empty {
+		g.link(v, edge)
+	}
+	return true
+}
+
 // addEnds gives a vertex the edges that end paths. In a live graph they are cut down to the view's
 // packets, so that the answers to questions are as small as the view.
 func (g *Graph) addEnds(v *Vertex) {
-	if v.Reach == bdd.Empty {
+	if v.Reach == bdd.Empty || g.isOpaque(v) {
 		return
 	}
 	sets, within := g.Sets, bdd.Full

@@ -52,6 +52,8 @@ type Checker struct {
 	// live is nil until an update needs it, and again once its garbage was dropped. current asks it.
 	live    *graph.Live
 	current symptom.Assessor
+	// suspect says that the last update may have led packets to what the model cannot follow.
+	suspect bool
 	// collectAt is the size of the engine's Space at which its garbage is dropped.
 	collectAt int
 	// surveyor explores on the checker's engine, and workers each on one of their own.
@@ -169,7 +171,9 @@ func (c *Checker) update(changes []model.Change) (changed bool, excused bdd.Set)
 		c.unplugged = c.deadSubnets()
 		excused = c.Engine.Sets.Differ(was, c.unplugged)
 	}
-	return c.live.Update(changes), excused
+	changed = c.live.Update(changes)
+	c.suspect = c.live.Counts() && c.live.Extend(c.unknown)
+	return changed || c.suspect, excused
 }
 
 // revive builds the live graph, of the state that the findings are up to date with.
@@ -180,7 +184,9 @@ func (c *Checker) revive() {
 	for _, f := range c.Open {
 		troubled.Add(c.Engine.Sets, f.packets)
 	}
-	c.watchOver(troubled)
+	if c.watchOver(troubled); c.live.Counts() {
+		c.live.Extend(c.unknown)
+	}
 	c.planCollection()
 }
 

@@ -2,6 +2,7 @@ package check
 
 import (
 	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/verdict"
 )
 
@@ -9,20 +10,24 @@ import (
 // following its packets from the changed steps alone. Most updates are, and this costs a few steps
 // where a review costs one for every place that leads there.
 func (c *Checker) harmless() bool {
-	if c.live.ChangesWatched() {
+	if c.suspect || c.live.ChangesWatched() || c.live.ExtendsLoop() {
 		return false
 	}
 	a := &c.current
-	mayLose := c.Wants(verdict.KindBlackhole) && c.live.Diverts()
+	for tie := range c.live.ChangedTies() {
+		if c.Wants(verdict.KindAmbiguous) && a.DecidedBy(tie) != bdd.Empty {
+			return false
+		}
+	}
+	mayLose := c.Wants(verdict.KindBlackhole) && c.live.Diverts(false)
 	c.live.ShowChanges(false, mayLose)
-	if a.Looping() != nil || a.HasEnd(c.unknown) || a.HasEnd(graph.Fails) || a.NestsDeep() || c.Wants(verdict.KindAmbiguous) && a.HasTie() {
-		return false
-	}
-	delivers := true
-	if mayLose {
-		a.OutsideVirtual(func() { delivers = c.stillDelivers() })
-	}
-	return delivers
+	harmless := false
+	a.OutsideVirtual(func() {
+		if a.Looping() == nil && !a.HasEnd(c.unknown) && !a.HasEnd(graph.Fails) && !a.NestsDeep() {
+			harmless = !(c.Wants(verdict.KindAmbiguous) && a.HasTie()) && (!mayLose || c.stillDelivers())
+		}
+	})
+	return harmless
 }
 
 // stillDelivers reports whether each changed step delivers what it did. Then so does every step that

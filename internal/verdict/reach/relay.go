@@ -86,7 +86,8 @@ func (r *relay) deliver(d delivery, reply bool, add func(bdd.Set, step.End, step
 			continue
 		}
 		// A load balancer may send a host's packet back to that host. OVN's way back then rests on a learn action.
-		if !r.shared && !to.outside {
+		// A logical router's answer to a ping comes back too, but that is no host's.
+		if _, retyped := d.packet.Constant(flow.ICMPType.Span()); !r.shared && !to.outside && !retyped {
 			add(r.Sets.And(to.set, from(r.Sets, to.IP.Addr())), answered, step.Place{})
 		}
 		for _, answer := range r.replies(d, to) {

@@ -156,16 +156,8 @@ func (a *Assessor) FindLongPaths(looping graph.Answer) {
 // FindAmbiguity reports the packets whose fate depends on which of two rules wins.
 func (a *Assessor) FindAmbiguity() {
 	for tie := range a.Ties() {
-		if a.Harmless(tie) {
-			continue
-		}
-		a.afterTie = cmp.Or(a.afterTie, &graph.Graph{})
-		fates := a.FatesAfter(tie, a.afterTie)
-		side := func(yields bool) graph.Fates {
-			return fates.Map(func(set bdd.Set) bdd.Set { return a.Sets.Given(set, tie.Var, yields) })
-		}
-		differing := side(false).Differing(a.Sets, side(true))
-		if !a.Sets.Meets(differing, a.Possible()) {
+		differing := a.DecidedBy(tie)
+		if differing == bdd.Empty {
 			continue
 		}
 		reaching := a.Reaching(tie.Vertex, differing)
@@ -173,6 +165,22 @@ func (a *Assessor) FindAmbiguity() {
 		node := tie.Vertex.At().Node
 		a.Report(tieSite(node, tie.Rule), []*model.Node{node}, all, all)
 	}
+}
+
+// DecidedBy returns the packets that meet a tie and whose fate depends on it.
+func (a *Assessor) DecidedBy(tie graph.Tie) bdd.Set {
+	if a.Harmless(tie) {
+		return bdd.Empty
+	}
+	a.afterTie = cmp.Or(a.afterTie, &graph.Graph{})
+	fates := a.FatesAfter(tie, a.afterTie)
+	side := func(yields bool) graph.Fates {
+		return fates.Map(func(set bdd.Set) bdd.Set { return a.Sets.Given(set, tie.Var, yields) })
+	}
+	if differing := side(false).Differing(a.Sets, side(true)); a.Sets.Meets(differing, a.Possible()) {
+		return differing
+	}
+	return bdd.Empty
 }
 
 // Goals for the two senses of being lost.

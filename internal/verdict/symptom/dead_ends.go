@@ -46,7 +46,7 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 			continue
 		}
 		if losing == nil {
-			losing = a.Losing(lost)
+			losing, unplugged = a.Losing(lost), a.Sets.Or(unplugged, a.forGuests())
 		}
 		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.Sets.Or(a.meant(way), a.forUnreached(way)), unplugged)
 		all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
@@ -62,6 +62,18 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 			a.ReportEnds(verdict.KindBlackhole, all, way.sentOn)
 		}
 	}
+}
+
+// forGuests returns the packets for the hosts of virtual switches, whose addresses mean nothing to the
+// network that carries the tunnels.
+func (a *Assessor) forGuests() bdd.Set {
+	var guests []flow.Match
+	for _, host := range a.Network.Hosts {
+		if m := facts.HostMatch(host, facts.ByIP, true); host.IP.IsValid() && a.Virtual(host.At.Node) && a.Scope.Overlaps(m) {
+			guests = append(guests, m)
+		}
+	}
+	return a.Sets.Restrict(symbolic.SetOf(a.Sets, guests...), symbolic.SetOf(a.Sets, a.Scope))
 }
 
 // forUnreached returns the packets for the known hosts that get none from anywhere. A node that sends
