@@ -54,7 +54,7 @@ func (d *dumpReader[T]) blame(line textfile.Line, err error) error {
 }
 
 // stpStates translates OpenFlow 1.0's spanning tree states.
-var stpStates = strings.NewReplacer("stp_block", "blocked", "stp_learn", "blocked", "stp_listen", "0", "stp_forward", "0")
+var stpStates = strings.NewReplacer("stp_block", "blocked", "stp_learn", "blocked", "stp_listen", "0")
 
 // portBits reads names of bits, and numbers for bits that have no name.
 func (p *parser) portBits(names words, s string) (bits uint32) {

@@ -53,7 +53,6 @@ var foreignFields = func() map[string]string {
 		first, last int
 	}{
 		{"nsh_c", "nshc", 1, 4}, {"tun_metadata", "nxm_nx_tun_metadata", 4, 63},
-		{"reg", "nxm_nx_reg", 16, 31}, {"xreg", "oxm_of_pkt_reg", 8, 15}, {"xxreg", "nxm_nx_xxreg", 4, 7},
 	} {
 		for i := run.first; i <= run.last; i++ {
 			add(fmt.Sprint(run.name, i), fmt.Sprint(run.alias, i))

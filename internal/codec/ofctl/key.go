@@ -190,7 +190,7 @@ func respellAlone(action flow.Action) flow.Action {
 
 // widest names a slice of a register by its xxreg.
 func widest(s flow.Slice) flow.Slice {
-	if s.Field < flow.Reg0 || s.Field > flow.XXReg3 {
+	if s.Field < flow.Reg0 || s.Field > flow.XXReg7 {
 		return s
 	}
 	end := s.Span().Start + s.Bits - flow.XXReg0.Span().Start

@@ -24,6 +24,7 @@ var printOrder = func() []printedField {
 	const order = `pkt_mark recirc_id dp_hash conj_id skb_priority actset_output ct_state ct_zone ct_mark ct_label
 		ct_nw_src ct_nw_dst ct_ipv6_src ct_ipv6_dst ct_nw_proto ct_tp_src ct_tp_dst packet_type PROTOCOL
 		reg0 reg1 reg2 reg3 reg4 reg5 reg6 reg7 reg8 reg9 reg10 reg11 reg12 reg13 reg14 reg15
+		reg16 reg17 reg18 reg19 reg20 reg21 reg22 reg23 reg24 reg25 reg26 reg27 reg28 reg29 reg30 reg31
 		tun_id tun_src tun_dst tun_ipv6_src tun_ipv6_dst tun_gbp_id tun_gbp_flags tun_flags
 		tun_metadata0 tun_metadata1 tun_metadata2 tun_metadata3 metadata in_port in_phy_port vlan_tci vlan_tci1
 		dl_src dl_dst dl_type ipv6_src ipv6_dst ipv6_label ipv6_exthdr nw_src nw_dst arp_spa arp_tpa nw_proto arp_op

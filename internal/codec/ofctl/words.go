@@ -30,7 +30,7 @@ var (
 	tcpFlagWords    = words{"fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr", "ns", "[200]", "[400]", "[800]"}
 	tunFlagWords    = words{"oam"}
 	portConfigWords = words{"PORT_DOWN", "NO_STP", "NO_RECV", "NO_RECV_STP", "NO_FLOOD", "NO_FWD", "NO_PACKET_IN"}
-	portStateWords  = words{"LINK_DOWN", "BLOCKED", "LIVE"}
+	portStateWords  = words{"LINK_DOWN", "BLOCKED", "LIVE", "STP_FORWARD"}
 )
 
 func flagWords(f flow.Field) words {

@@ -84,6 +84,11 @@ type Config struct {
 	MissSendLen uint16
 }
 
+// Fragments returns the handling of IP fragments, as ovs-ofctl names it.
+func (c Config) Fragments() string {
+	return [...]string{"normal", "drop", "reassemble", "nx-match"}[c.Flags&3]
+}
+
 // A Role is a controller's standing with a switch.
 type Role uint32
 

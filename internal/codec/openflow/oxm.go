@@ -25,7 +25,7 @@ type fieldHeader struct {
 }
 
 // fieldsByCode is indexed by classIndex and number.
-var fieldsByCode = func() (table [4][128]flow.Field) {
+var fieldsByCode = func() (table [5][128]flow.Field) {
 	for f := range flow.Fields() {
 		for _, code := range []flow.Code{f.Info().NXM, f.Info().OXM} {
 			if code.Name != "" {
@@ -36,7 +36,12 @@ var fieldsByCode = func() (table [4][128]flow.Field) {
 	return table
 }()
 
-func classIndex(class uint16) uint16 { return class>>14 | class&1 }
+func classIndex(class uint16) uint16 {
+	if class == flow.ClassNicira {
+		return 4
+	}
+	return class>>14 | class&1
+}
 
 // experimenterFields are the spellings by which older versions reach fields of the table.
 var experimenterFields = map[fieldHeader]flow.Field{
@@ -55,6 +60,9 @@ func (h fieldHeader) field() flow.Field {
 		f = fieldsByCode[classIndex(h.class)][h.number]
 	case classExperimenter:
 		f = experimenterFields[fieldHeader{experimenter: h.experimenter, number: h.number}]
+		if f == flow.NoField && h.experimenter == nicira {
+			f = fieldsByCode[classIndex(h.class)][h.number]
+		}
 	}
 	if h.width != f.Info().Bytes && !isTunnelOption(f) {
 		return flow.NoField
@@ -79,8 +87,6 @@ func (h fieldHeader) name() string {
 		return "nsh_" + nshNames[n]
 	case h.experimenter == nicira && 11 <= n && n < 17:
 		return "tun_" + tunnelNames[n-11]
-	case h.experimenter == nicira && 17 <= n && n < 33:
-		return fmt.Sprint("reg", n-1)
 	case h.class == 0x1000 && 1 <= n && n < len(ndNames):
 		return "nd_" + ndNames[n]
 	case h.class == classExperimenter:
@@ -159,10 +165,11 @@ func (e *encoder) fieldHeader(f flow.Field, preferNXM, masked bool, width int) {
 		e.cannot("the field %v", f)
 	}
 	e.u16(code.Class)
-	if masked {
-		e.u8(code.Number<<1|1, uint8(2*width))
-	} else {
-		e.u8(code.Number<<1, uint8(width))
+	experimenter := code.Class == flow.ClassNicira
+	length := uint16(width) + bit(masked, uint16(width)) + bit[uint16](experimenter, 4)
+	e.u16(uint16(code.Number)<<9 | bit[uint16](masked, 1<<8) | length)
+	if experimenter {
+		e.u32(nicira)
 	}
 }
 

@@ -5,7 +5,9 @@ import "github.com/med/med/internal/packet/flow"
 const (
 	portNameBytes = 16
 	// stpBlock fills the two bits in which OpenFlow 1.0 gives the state of the spanning tree.
-	stpBlock = 3 << 8
+	stpBlock   = 3 << 8
+	stpLearn   = 1 << 8 // which stpBlock includes
+	stpForward = 2 << 8
 )
 
 // portConfigs returns the bits of a port's configuration that a version has.
@@ -59,7 +61,7 @@ func (d *decoder) portDesc() (p flow.Port) {
 	p.Number, p.MAC, length = d.portAddress()
 	p.Name, p.Config = d.text(portNameBytes), flow.PortConfig(d.u32())&portConfigs(d.version)
 	if state := flow.PortState(d.u32()); d.version == V10 {
-		p.State = state&flow.LinkDown | bit(state&stpBlock == stpBlock, flow.Blocked)
+		p.State = state&flow.LinkDown | bit(state&stpLearn != 0, flow.Blocked) | bit(state&stpBlock == stpForward, flow.Forwarding)
 	} else {
 		p.State = state
 	}
@@ -76,7 +78,7 @@ func (e *encoder) portDesc(p flow.Port) {
 	e.portAddress(p.Number, p.MAC, bit[uint16](e.version >= V14, length14))
 	e.text(p.Name, portNameBytes)
 	if e.version == V10 {
-		p.State = p.State&flow.LinkDown | bit[flow.PortState](p.State&flow.Blocked != 0, stpBlock)
+		p.State = p.State&flow.LinkDown | bit[flow.PortState](p.State&flow.Blocked != 0, stpBlock) | bit[flow.PortState](p.State&flow.Forwarding != 0, stpForward)
 	}
 	e.u32(uint32(p.Config&portConfigs(e.version)), uint32(p.State))
 	if e.version < V14 {

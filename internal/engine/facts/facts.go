@@ -46,6 +46,11 @@ type Node struct {
 	resubmits      bool
 	// datapaths says that some rule sets metadata and goes back to an earlier table.
 	datapaths bool
+	// Protects and Mirrors say that some port has been protected, or had what comes in by it mirrored.
+	Protects, Mirrors bool
+	// recirculations has the tables that ct returns to. kernel says that the switch uses the kernel's datapath.
+	recirculations []uint8
+	kernel         bool
 	// Layered says that a router has interfaces that lie on others.
 	Layered bool
 	// MixedMTUs says that a router's links have had different MTUs, of which mtu is one.
@@ -143,6 +148,7 @@ type Revision struct {
 	connection                    [9]uint64 // what is read of the connection fields
 	constant                      flow.Header
 	interact, inPort, typeWritten bool
+	protects, mirrors, deep       bool
 }
 
 // Revision returns that of the facts as they are. They must be complete.
@@ -150,6 +156,7 @@ func (n *Node) Revision() Revision {
 	r := Revision{
 		live: n.Liveness.grown + n.NonIP.grown, interact: n.CopiesInteract, inPort: n.CopiesInPort,
 		constant: n.constant, typeWritten: !n.Rewritten.Get(flow.EthType).IsZero(),
+		protects: n.Protects, mirrors: n.Mirrors, deep: n.RecirculatesDeeply(),
 	}
 	copy(r.connection[:], n.Read[flow.CTState.Span().Start/64:flow.CTTPDst.Span().Start/64+1])
 	return r
@@ -192,7 +199,14 @@ func (f *Facts) learn(n *Node, object any) {
 		}
 	case *model.SwitchConfig:
 		n.CopiesInteract = n.CopiesInteract || slices.Contains(o.Miss[:], flow.MissContinue)
+		if n.kernel = o.Bridge.Datapath == "system"; o.FailedOpen || o.InBand != nil {
+			n.Liveness.learnProgram(0, Normal)
+			n.NonIP.learnProgram(0, Normal)
+			f.learnActions(n, Normal)
+		}
 	case *model.Port:
+		n.Protects = n.Protects || o.Interface.Protected
+		n.Mirrors = n.Mirrors || o.Interface.MirrorIn != ""
 		if n.name(o.Number); IsTunnel(o) {
 			n.Liveness.learnTunnel(o)
 			n.NonIP.learnTunnel(o)
@@ -320,7 +334,9 @@ func (f *Facts) learnActions(n *Node, actions []flow.Action) {
 			f.reads(n, a.Src)
 			f.rewrites(n, a.Dst.Field)
 		case flow.CT:
-			n.resubmits = true
+			if n.resubmits = true; a.Table != flow.TableAll && !slices.Contains(n.recirculations, a.Table) {
+				n.recirculations = append(n.recirculations, a.Table)
+			}
 			if f.reads(n, a.ZoneSrc); a.ZoneSrc.Field != flow.NoField {
 				learnUse(&n.variety, &n.zones, a.ZoneSrc.Span())
 			}
@@ -407,4 +423,16 @@ func (f *Facts) In(clone *model.Network) *Facts {
 	twin := *f
 	twin.Network, twin.HostIndex = clone, indexHosts(clone.Hosts)
 	return &twin
+}
+
+// Normal is the actions of the hidden flows of in-band control and of failing open.
+var Normal = []flow.Action{flow.Output{Port: flow.PortNormal}}
+
+// UserspacePasses is how often every release of the userspace datapath lets a packet recirculate.
+const UserspacePasses = 6
+
+// RecirculatesDeeply reports whether a packet may pass through ct more often than its datapath allows,
+// without coming to the same table twice. OVN has more such tables than any packet meets.
+func (n *Node) RecirculatesDeeply() bool {
+	return len(n.recirculations) > UserspacePasses && !n.kernel && !n.datapaths
 }

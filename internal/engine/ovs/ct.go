@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/med/med/internal/engine/conntrack"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/flow"
@@ -73,6 +74,10 @@ func (r *Pipeline) recirculate(t *step.Thread, table uint8) {
 	passes := r.At.Resume.Passes + 1
 	if passes > maxPasses {
 		r.Finish(t, step.End{Why: step.Exhausted, Name: fmt.Sprint(maxPasses, " passes through ct")})
+		return
+	}
+	if known := r.Of(r.At.Node); passes > facts.UserspacePasses && known.RecirculatesDeeply() {
+		r.Finish(t, step.End{Why: step.NotModelled, Name: fmt.Sprint("more than ", facts.UserspacePasses, " passes through ct, past which the userspace datapath may drop a packet")})
 		return
 	}
 	next := step.Resume{Table: table, Passes: passes, ActionSet: t.ActionSet}

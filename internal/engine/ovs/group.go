@@ -77,11 +77,12 @@ func (r *Pipeline) usable(group *flow.Group) []flow.Bucket {
 // bucketLive reports whether a bucket can be chosen. watching lists the groups on the way to it.
 func (r *Pipeline) bucketLive(group *flow.Group, b flow.Bucket, watching []uint32) bool {
 	r.Reads.Ports = append(r.Reads.Ports, b.WatchPort)
-	switch {
+	switch config := r.At.Node.Switch.Config; {
 	case group.Type == flow.GroupTypeSelect && b.Weight == 0:
 		return false
-	case b.WatchPort == flow.PortAny && b.WatchGroup == flow.GroupAny, b.WatchPort == flow.PortController,
-		b.WatchPort != flow.PortAny && facts.PortLive(r.At.Node, b.WatchPort):
+	case b.WatchPort == flow.PortAny && b.WatchGroup == flow.GroupAny,
+		b.WatchPort == flow.PortController && (config.Bridge.Connected || !config.Described),
+		!facts.IsReserved(b.WatchPort) && facts.PortEnabled(r.At.Node, b.WatchPort):
 		return true
 	}
 	watched := r.At.Node.Switch.Groups[b.WatchGroup]
@@ -93,7 +94,7 @@ func (r *Pipeline) bucketLive(group *flow.Group, b flow.Bucket, watching []uint3
 func (r *Pipeline) bundle(t *step.Thread, a flow.Bundle, at frame) {
 	r.Reads.Ports = append(r.Reads.Ports, a.Members...)
 	live := slices.DeleteFunc(slices.Clone(a.Members), func(port uint32) bool {
-		return port == flow.PortController || !facts.IsReserved(port) && !facts.PortLive(r.At.Node, port)
+		return port == flow.PortController || !facts.IsReserved(port) && !facts.PortEnabled(r.At.Node, port)
 	})
 	switch {
 	case len(live) == 0:

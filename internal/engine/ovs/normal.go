@@ -34,7 +34,9 @@ func vlansOf(port *model.Port) vlanConfig {
 	if port != nil {
 		c.Interface = port.Interface
 	}
-	if c.VLANMode == "" && c.Tag != nil {
+	if c.Native {
+		c.VLANMode = "native"
+	} else if c.VLANMode == "" && c.Tag != nil {
 		c.VLANMode = "access"
 	}
 	if c.Tag != nil && c.VLANMode != "trunk" {
@@ -94,10 +96,10 @@ func (r *ports) typicalPort(t *step.Thread) (typical uint32, ok bool) {
 		if typical == 0 {
 			typical, first = port, c
 		}
-		if c.Bond != "" || c.VLANMode != first.VLANMode || c.native != first.native || !slices.Equal(c.Trunks, first.Trunks) {
+		if c.Bond != "" || c.MirrorOnly || c.VLANMode != first.VLANMode || c.native != first.native || !slices.Equal(c.Trunks, first.Trunks) {
 			return 0, false
 		}
-		if floods(node, port, false) {
+		if floodsNormally(node, port) {
 			flooded++
 		}
 	}
@@ -118,8 +120,26 @@ func (r *ports) switchFrom(t *step.Thread, in, spared uint32) {
 	case in == flow.PortAny || in == flow.PortController:
 	case node.Ports[in] == nil && node.Status.PortsListed:
 		admitted, t.End.Name = bdd.Empty, "NORMAL takes nothing from port "+flow.PortID(in)+", which does not exist"
+	case ingress.MirrorOnly:
+		admitted, t.End.Name = bdd.Empty, "NORMAL takes nothing from a port that is reserved for a mirror"
 	default:
-		admitted = r.Sets.Minus(admitted, t.Packet.MeetingAny(r.Sets, linkProtocols))
+		if !node.Switch.Config.Bridge.ForwardBPDU {
+			admitted = r.Sets.Minus(admitted, t.Packet.MeetingAny(r.Sets, linkProtocols))
+		}
+		if ingress.Bond != "" {
+			if refused, why := r.refusedByBond(t, node.Ports[in]); r.Sets.Meets(refused, t.Set) {
+				admitted, t.End.Name = r.Sets.Minus(admitted, refused), why
+			}
+		}
+	}
+	if ingress.Native {
+		r.Assume(node, step.NativeVLAN, "")
+	}
+	if node.Switch.Config.Bridge.Snooping {
+		if snooped := r.Sets.And(admitted, r.snooped(t)); snooped != bdd.Empty {
+			admitted = r.Sets.Minus(admitted, snooped)
+			r.Finish(r.Fork(t, snooped), step.End{Why: step.NotModelled, Name: "IP multicast under mcast_snooping_enable"})
+		}
 	}
 	if admitted != bdd.Empty {
 		r.rewriter.withCleanTags(r.Fork(t, admitted), 0, func(t *step.Thread) { r.enterVLAN(t, spared, ingress) })
@@ -155,20 +175,18 @@ func (r *ports) enterVLAN(t *step.Thread, spared uint32, ingress vlanConfig) {
 // floodVLAN sends t's packets, whose tag holds their VLAN, to each other port or bond of that VLAN.
 func (r *ports) floodVLAN(t *step.Thread, spared uint32, ingress vlanConfig) {
 	node := r.At.Node
-	var targets [][]uint32
-	bonds := map[string]int{}
+	bonds := []string{ingress.Bond}
 	for _, port := range r.Of(node).Ports {
 		bond := vlansOf(node.Ports[port]).Bond
-		if port == spared || !floods(node, port, false) || bond != "" && bond == ingress.Bond {
+		if r.noteListening(node.Ports[port]); port == spared || !floodsNormally(node, port) || bond != "" && slices.Contains(bonds, bond) {
+			continue
+		} else if bond != "" {
+			bonds = append(bonds, bond)
+		}
+		members := r.senders(port)
+		if members == nil {
 			continue
 		}
-		if i, ok := bonds[bond]; ok && bond != "" {
-			targets[i] = append(targets[i], port)
-		} else {
-			bonds[bond], targets = len(targets), append(targets, []uint32{port})
-		}
-	}
-	for _, members := range targets {
 		egress := vlansOf(node.Ports[members[0]])
 		carried, _ := r.Split(r.Fork(t, t.Set), r.carrying(t, egress))
 		if carried == nil {
@@ -184,13 +202,39 @@ func (r *ports) floodVLAN(t *step.Thread, spared uint32, ingress vlanConfig) {
 	}
 }
 
+// floodsNormally reports whether NORMAL floods to a port.
+func floodsNormally(node *model.Node, number uint32) bool {
+	port := node.Ports[number]
+	return floods(node, number, false) && (port == nil || !port.Interface.MirrorOnly && !carriesNoFrames(port))
+}
+
+// snooped returns the packets whose way multicast snooping decides.
+func (r *ports) snooped(t *step.Thread) bdd.Set {
+	broadcast := t.Packet.Having(r.Sets, flow.EthDst.Span(), flow.Ones(48))
+	return r.Sets.And(r.Holding(t, flow.IPTTL), r.Sets.Minus(t.Packet.Meeting(r.Sets, multicast.Terms), broadcast))
+}
+
 func (r *ports) leaveVLAN(t *step.Thread, port uint32, egress vlanConfig) {
+	if egress.PriorityTags {
+		r.Finish(t, step.End{Why: step.NotModelled, Name: "NORMAL to a port with priority-tags"})
+		return
+	}
 	switch egress.VLANMode {
 	case "dot1q-tunnel":
 		r.Finish(t, step.End{Why: step.NotModelled, Name: "NORMAL on a dot1q-tunnel port"})
 		return
 	case "access":
 		r.rewriter.clearTags(t, 0)
+	case "native":
+		r.Assume(r.At.Node, step.NativeVLAN, "")
+		modes := [...]string{"native-untagged", "native-tagged"}
+		native, other := r.Split(t, r.InVLAN(t, egress.native))
+		if t = other; native != nil {
+			r.Choose(native, len(modes), func(i int) string { return "port " + flow.PortID(port) + " is " + modes[i] }, func(t *step.Thread, i int) {
+				egress.VLANMode = modes[i]
+				r.leaveVLAN(t, port, egress)
+			})
+		}
 	case "native-untagged":
 		var native *step.Thread
 		if native, t = r.Split(t, r.InVLAN(t, egress.native)); native != nil {

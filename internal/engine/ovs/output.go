@@ -98,14 +98,14 @@ func (r *ports) toController(t *step.Thread, end step.End) {
 func floods(node *model.Node, number uint32, all bool) bool {
 	port := node.Ports[number]
 	return facts.PortLive(node, number) && (port == nil || port.Config&flow.NoForward == 0 &&
-		port.State&flow.Blocked == 0 && (all || port.Config&flow.NoFlood == 0))
+		!facts.Blocked(port) && port.Interface.NoPeer == "" && (all || port.Config&flow.NoFlood == 0))
 }
 
 func (r *ports) flood(t *step.Thread, all bool) {
 	r.Reads.AllPorts = true
 	t.End = step.End{Why: step.NotForwarded, Name: "there is no other port to flood to"}
 	for _, port := range r.Of(r.At.Node).Ports {
-		if floods(r.At.Node, port, all) {
+		if r.noteListening(r.At.Node.Ports[port]); floods(r.At.Node, port, all) {
 			r.send(t, port, true)
 		}
 	}
@@ -188,10 +188,27 @@ func (r *ports) sendCopy(t *step.Thread, number uint32, guard, again bool) {
 	}
 }
 
+// transmit is output to one port, with no regard to where the packets came in.
 func (r *ports) transmit(t *step.Thread, number uint32) {
-	node := r.At.Node
-	port, wire := node.Ports[number], node.Wires[number]
+	port := r.At.Node.Ports[number]
 	r.Reads.Ports = append(r.Reads.Ports, number)
+	if port != nil && port.Interface.Protected {
+		var barred *step.Thread
+		if barred, t = r.Split(r.Fork(t, t.Set), r.comingFrom(t, func(in *model.Port) bool { return in.Interface.Protected })); barred != nil {
+			r.Finish(barred, step.End{Why: step.NotForwarded, Name: "both the input and the output port are protected"})
+		}
+	}
+	if t == nil {
+		return
+	}
+	if r.leave(t, number, port); port != nil && port.Interface.MirrorOut != "" {
+		r.mirror(t)
+	}
+}
+
+func (r *ports) leave(t *step.Thread, number uint32, port *model.Port) {
+	node := r.At.Node
+	wire, noPeer := node.Wires[number], facts.WhyNoPeer(node, port)
 	switch {
 	case number == flow.PortLocal:
 		r.onWire(t, func(t *step.Thread) { r.toLocal(t, port, wire) })
@@ -199,11 +216,17 @@ func (r *ports) transmit(t *step.Thread, number uint32) {
 		r.Finish(t, step.End{Why: step.MissingPort, Number: number})
 	case port != nil && port.Dead:
 		r.Finish(t, step.End{Why: step.DeadPort, Number: number})
-	case port != nil && (port.Config&flow.NoForward != 0 || port.State&flow.Blocked != 0):
+	case port != nil && (port.Config&flow.NoForward != 0 || facts.Blocked(port)):
+		r.noteListening(port)
 		r.Finish(t, step.End{Why: step.NotForwarded, Name: "the output port is blocked or set to no-forward"})
+	case noPeer != "":
+		r.Finish(t, step.End{Why: step.NoPeer, Number: number, Name: noPeer})
 	case wire == nil && facts.IsTunnel(port):
 		r.onWire(t, func(t *step.Thread) { r.tunnel(t, port) })
 	case wire == nil:
+		if facts.IsPatch(port) {
+			r.Assume(node, step.PatchLeaves, "")
+		}
 		r.onWire(t, func(t *step.Thread) { r.Deliver(t, number) })
 	case facts.IsPatch(port):
 		r.CrossAll(r.ct.Translated(t), number, wire.Peers)
@@ -230,5 +253,15 @@ func (r *ports) toLocal(t *step.Thread, port *model.Port, wire *model.Wire) {
 // onWire calls do with t's packets as a port sends them. do may change its thread.
 func (r *ports) onWire(t *step.Thread, do func(*step.Thread)) {
 	t = r.ct.Translated(t)
-	r.rewriter.withCleanTags(r.Fork(t, t.Set), 0, do)
+	if t = r.Fork(t, t.Set); t.Packet.Shallow { // the next switch reads the frame anew
+		r.Mutable(t, 0).Shallow = false
+	}
+	r.rewriter.withCleanTags(t, 0, do)
+}
+
+// noteListening notes that a port is taken to be blocked only because it shows no state.
+func (r *ports) noteListening(port *model.Port) {
+	if port != nil && port.Listening && port.Interface.STP == "" && facts.Blocked(port) {
+		r.Assume(r.At.Node, step.PortListens, "")
+	}
 }

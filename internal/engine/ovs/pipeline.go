@@ -17,8 +17,7 @@ import (
 // Open vSwitch's limits on the translation of one packet. Past one, it drops every copy.
 const (
 	maxDepth = 64 // groups, and resubmits to the same or an earlier table
-	// maxPasses ends a packet that keeps returning from the connection tracker. Datapaths end it
-	// sooner, each at a number of its own.
+	// maxPasses ends a packet that keeps returning from the connection tracker of the kernel's datapath.
 	maxPasses = 32
 )
 
@@ -59,7 +58,14 @@ func (r *Pipeline) Forward(t *step.Thread, actions []flow.Action) {
 		t.End = step.End{Why: step.DropRule}
 		r.apply(t, actions, frame{})
 	} else if from.Depth <= maxDepth || !r.exhausted(t, frame{depth: from.Depth}) {
-		r.runTable(t, t.Packet, frame{table: from.Table, depth: from.Depth, last: r.separable()}, !from.Resubmitted)
+		start := func(t *step.Thread) {
+			r.runTable(t, t.Packet, frame{table: from.Table, depth: from.Depth, last: r.separable()}, !from.Resubmitted)
+		}
+		if from.Active {
+			start(t)
+		} else {
+			r.admit(t, start)
+		}
 	}
 	r.runActionSets(0, frame{table: from.Table, depth: from.Depth})
 	r.endCopy(0, 0)

@@ -21,6 +21,9 @@ type rewriter struct {
 func (r *rewriter) rewrite(t *step.Thread, action flow.Action) {
 	switch a := action.(type) {
 	case flow.SetField:
+		if a.Field == flow.VLANVID && a.Spelling != flow.AsLoad && !a.Value.IsZero() {
+			a.Value.Lo |= flow.VLANPresent // Open vSwitch 2.0 prints the bare VLAN, and later releases refuse that
+		}
 		r.store(t, a.Field.Whole(), symbolic.BitString{Value: a.Value}, a.Mask)
 	case flow.SetTransportPort:
 		r.setPort(t, a)

@@ -13,7 +13,17 @@ import (
 
 // runTable looks t's packets up as if they had the header key, and performs what each meets.
 func (r *Pipeline) runTable(t *step.Thread, key *symbolic.Shape, at frame, honourMiss bool) {
-	if config := r.At.Node.Switch.Config; config.Incomplete[at.table] {
+	config := r.At.Node.Switch.Config
+	if config.Fragments == "drop" {
+		t = r.dropFragments(t)
+	}
+	if t != nil && at.table == 0 {
+		t = r.runHidden(t, key, at)
+	}
+	if t == nil {
+		return
+	}
+	if config.Incomplete[at.table] {
 		r.GiveUp(t, step.End{Why: step.NotDumped, Name: fmt.Sprintf("table %d may have other flows: %s", at.table, config.Partial)})
 		return
 	}
@@ -33,22 +43,31 @@ func (r *Pipeline) runTable(t *step.Thread, key *symbolic.Shape, at frame, honou
 	}
 }
 
-// lookup leaves the claims on some packets on their stack, and returns the packets that meet no rule.
-func (r *Pipeline) lookup(key *symbolic.Shape, id uint8, packets bdd.Set) (missed bdd.Set) {
-	if matched := r.Of(r.At.Node).Matched[id]; matched != nil && !matched.Get(flow.InPort).IsZero() {
-		r.ReadInPort = true
-		if key.Value.Get(flow.InPort).Lo == facts.AnyEntry {
-			key = r.ShapeArena.CopyOf(key)
-			key.Value.Set(flow.InPort, flow.Value{})
-			key.Free.Set(flow.InPort, symbolic.AllBits)
-		}
+// lookupKey returns a header as rules see it.
+func (r *Pipeline) lookupKey(key *symbolic.Shape, withInPort bool) *symbolic.Shape {
+	if withInPort && key.Value.Get(flow.InPort).Lo == facts.AnyEntry {
+		key = r.ShapeArena.CopyOf(key)
+		key.Value.Set(flow.InPort, flow.Value{})
+		key.Free.Set(flow.InPort, symbolic.AllBits)
 	}
-	if frag, ok := key.Constant(flow.IPFrag.Span()); ok && frag.Lo&flow.FragAny != 0 {
+	if key.Shallow {
+		key = r.ShapeArena.CopyOf(key)
+		key.Set(flow.EthType, flow.Uint(ethVLAN))
+	}
+	if frag, ok := key.Constant(flow.IPFrag.Span()); ok && frag.Lo&flow.FragAny != 0 && r.At.Node.Switch.Config.Fragments != "nx-match" {
 		// Open vSwitch looks every fragment up without its ports, so that all go one way.
 		key = r.ShapeArena.CopyOf(key)
 		key.Set(flow.TCPSrc, flow.Value{})
 		key.Set(flow.TCPDst, flow.Value{})
 	}
+	return key
+}
+
+// lookup leaves the claims on some packets on their stack, and returns the packets that meet no rule.
+func (r *Pipeline) lookup(key *symbolic.Shape, id uint8, packets bdd.Set) (missed bdd.Set) {
+	matched := r.Of(r.At.Node).Matched[id]
+	readsInPort := matched != nil && !matched.Get(flow.InPort).IsZero()
+	key, r.ReadInPort = r.lookupKey(key, readsInPort), r.ReadInPort || readsInPort
 	flows := r.At.Node.Switch.Tables[id]
 	switch {
 	case r.Steady:
@@ -76,6 +95,9 @@ func (r *Pipeline) runRule(t *step.Thread, c table.Claim, at frame) {
 	if len(c.Rule.Actions) == 0 && r.At.Node.Switch.Config.OpenFlow10 {
 		r.Assume(r.At.Node, step.DropIsWhole, "")
 	}
+	if r.Concrete && c.Rule.Older && !r.At.Node.Switch.Config.Inspected && mayRetag(c.Rule.Actions) && r.Tagged(t) != bdd.Empty {
+		r.Assume(r.At.Node, step.PushIsPush, "")
+	}
 	r.apply(t, c.Rule.Actions, at)
 }
 
@@ -90,6 +112,11 @@ func (r *Pipeline) miss(t *step.Thread, at frame, honour bool) {
 		r.runTable(t, t.Packet, at, true)
 		return
 	case config == flow.MissController, config == flow.MissDefault && node.Status.MissToController:
+		r.ports.toController(t, step.End{Why: step.MissToController, Number: uint32(at.table)})
+	case config == flow.MissDefault && node.Switch.Config.MayAskOnMiss:
+		if node.Switch.Config.Bridge.Versions != "old" {
+			r.Assume(node, step.AsksOnMiss, "")
+		}
 		r.ports.toController(t, step.End{Why: step.MissToController, Number: uint32(at.table)})
 	}
 	r.Keep(t)

@@ -21,7 +21,10 @@ var (
 	}()
 )
 
-const bottomOfStack = 0x100
+const (
+	bottomOfStack = 0x100
+	ethVLAN       = 0x8100
+)
 
 // retag performs an action on VLAN tags or MPLS labels.
 func (r *rewriter) retag(t *step.Thread, action flow.Action) {
@@ -141,4 +144,15 @@ func (r *rewriter) pushLabel(t *step.Thread, ethType uint16) {
 		}
 		pushed(first)
 	}
+}
+
+// mayRetag reports whether actions have what OpenFlow 1.1 and later make of mod_vlan_vid or mod_vlan_pcp.
+func mayRetag(actions []flow.Action) bool {
+	for i := 1; i < len(actions); i++ {
+		set, _ := actions[i].(flow.SetField)
+		if actions[i-1] == (flow.PushVLAN{EthType: ethVLAN}) && (set.Field == flow.VLANVID || set.Field == flow.VLANPCP) {
+			return true
+		}
+	}
+	return false
 }

@@ -16,7 +16,17 @@ import (
 	"github.com/med/med/internal/state/model"
 )
 
-// tun_metadata0 and those after it that a Header holds
+// carriesNoFrames reports whether a tunnel leaves the Ethernet header off what it sends.
+func carriesNoFrames(port *model.Port) bool {
+	switch i := &port.Interface; i.Type {
+	case "":
+		return false
+	case "lisp", "gtpu", "bareudp", "srv6":
+		return true
+	default:
+		return i.Options["packet_type"] == "legacy_l3" || i.Options["exts"] == "gpe" && i.Options["packet_type"] == ""
+	}
+}
 
 // tunnelKey returns a tunnel's fixed key for a direction, in_key or out_key, unless flows choose it.
 func tunnelKey(port *model.Port, direction string) (key uint64, fixed bool) {
@@ -112,6 +122,10 @@ func (r *ports) tunnelTo(t *step.Thread, port *model.Port, remote netip.Addr) {
 		r.Finish(t, step.End{Why: step.UnheldRemote, Number: port.Number, Name: remote.String() + ", which " + far[0].Machine}).Out = port.Number
 		return
 	}
+	if carriesNoFrames(port) {
+		r.Finish(t, step.End{Why: step.NotModelled, Name: "a packet without an Ethernet header, beyond a " + port.Interface.Type + " tunnel"})
+		return
+	}
 	width := facts.KeyBits[port.Interface.Type]
 	r.Write(t, flow.TunID.Span(), symbolic.BitString{}, symbolic.AllBits.Shl(width))
 	for _, receiver := range r.receivers(far, port, remote) {
@@ -139,11 +153,11 @@ type receiver struct {
 }
 
 // receivers returns the ports that may take what port sends, in Open vSwitch's order: those with a
-// fixed key first, and then those with a fixed remote address.
+// fixed key first, then those with a fixed remote address, and then those with a fixed local one.
 func (r *ports) receivers(far []*model.Node, port *model.Port, remote netip.Addr) (found []receiver) {
 	config := r.At.Node.Switch.Config
 	sources := slices.DeleteFunc(slices.Clone(config.Addresses), func(a netip.Addr) bool { return slices.Contains(config.Unheld, a) })
-	if local, err := netip.ParseAddr(port.Interface.Options["local_ip"]); err == nil {
+	if local, fixed := localOf(port); fixed {
 		sources = []netip.Addr{local}
 	}
 	for _, node := range far {
@@ -151,6 +165,9 @@ func (r *ports) receivers(far []*model.Node, port *model.Port, remote netip.Addr
 			other := node.Ports[number]
 			if !facts.IsTunnel(other) || other.Interface.Type != port.Interface.Type ||
 				!sameUDPPort(other, port) {
+				continue
+			}
+			if local, fixed := localOf(other); fixed && local != remote || carriesNoFrames(other) {
 				continue
 			}
 			source, fixed := facts.RemoteOf(other)
@@ -167,9 +184,21 @@ func (r *ports) receivers(far []*model.Node, port *model.Port, remote netip.Addr
 		_, bKeyed := tunnelKey(b.port, "in_key")
 		_, aFixed := facts.RemoteOf(a.port)
 		_, bFixed := facts.RemoteOf(b.port)
-		return cmp.Or(symbolic.TrueFirst(aKeyed, bKeyed), symbolic.TrueFirst(aFixed, bFixed))
+		_, aLocal := localOf(a.port)
+		_, bLocal := localOf(b.port)
+		return cmp.Or(symbolic.TrueFirst(aKeyed, bKeyed), symbolic.TrueFirst(aFixed, bFixed), symbolic.TrueFirst(aLocal, bLocal))
 	})
 	return found
+}
+
+// localOf returns the one address of its own machine that a tunnel uses, if it is given one.
+func localOf(port *model.Port) (netip.Addr, bool) {
+	text := port.Interface.Options["local_ip"]
+	if text == "" {
+		return netip.Addr{}, false
+	}
+	local, err := netip.ParseAddr(text)
+	return local, err == nil && !local.IsUnspecified()
 }
 
 func sameUDPPort(a, b *model.Port) bool {

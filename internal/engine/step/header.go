@@ -37,6 +37,8 @@ func (r *Run) Holding(t *Thread, f flow.Field) bdd.Set {
 	needs := f.Info().Needs
 	if needs == flow.Always {
 		return bdd.Full
+	} else if t.Packet.Shallow && needs != flow.HasVLAN {
+		return bdd.Empty
 	}
 	set := t.Packet.MeetingAny(r.Sets, needs.Ways())
 	if needs >= flow.IsTCP {

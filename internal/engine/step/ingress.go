@@ -22,6 +22,13 @@ func Refused(at Place) (End, bool) {
 		return End{Why: DeadIngress, Number: at.Port}, true
 	case port.Config&flow.NoReceive != 0:
 		return End{Why: NotForwarded, Name: "the input port is set to no-receive"}, true
+	case at.Node.Switch == nil:
+	case facts.Blocked(port):
+		return End{Why: NotForwarded, Name: "the spanning tree blocks the input port"}, true
+	default:
+		if why := facts.WhyNoPeer(at.Node, port); why != "" {
+			return End{Why: NoPeer, Number: at.Port, Name: why, Excused: at.Node.Wires[at.Port] == nil}, true
+		}
 	}
 	return End{}, false
 }

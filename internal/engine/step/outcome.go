@@ -70,6 +70,7 @@ const (
 	TooBig
 	Underlay
 	NoFarEnd
+	NoPeer
 )
 
 // In a reason, {port} and {number} stand for End.Number, and {name} for End.Name.
@@ -116,6 +117,7 @@ var endings = [...]struct {
 	TooBig:           {Blackhole, "too large to leave by {port}: {name}"},
 	Underlay:         {Blackhole, "the underlay loses the packets of tunnel {port}: {name}"},
 	NoFarEnd:         {Blackhole, "tunnel {port} has no far end for the frame's MAC address"},
+	NoPeer:           {Blackhole, "patch port {port} leads nowhere: {name}"},
 }
 
 // An End is how and why a path ends at a node. The zero End is a path that goes on.
@@ -193,6 +195,15 @@ const (
 	FirewallState
 	NoBridgeVLANs
 	NoTunnelEnds
+	FailsOpen
+	AsksOnMiss
+	InBandNextHop
+	OneTag
+	PushIsPush
+	NativeVLAN
+	PortListens
+	ShaperPasses
+	PatchLeaves
 )
 
 // An Assumption is something assumed at a node.
@@ -222,5 +233,14 @@ func (a Assumed) String() string {
 		FirewallState:    "a firewall rule goes by state that no dump holds, so both of its answers are followed",
 		NoBridgeVLANs:    "a bridge filters VLANs that were not in the source, and is taken to pass all; add the output of bridge vlan",
 		NoTunnelEnds:     "packets are followed no further than a tunnel whose far ends were not in the source; add the output of bridge fdb",
+		FailsOpen:        "a standalone bridge that has no connection to its controller is taken to have failed open, so that NORMAL switches every packet",
+		AsksOnMiss:       "the source lacks the connected controller's OpenFlow version; a table miss is taken to go to it, as before 1.3, though later versions drop it",
+		InBandNextHop:    "in-band control is taken to need no gateway, whose ARP would go to NORMAL too; add the output of ovs-appctl bridge/dump-flows",
+		OneTag:           "vlan-limit was not in the source and is taken to be 1, so rules see nothing behind a second VLAN tag",
+		PushIsPush:       "a dumped push_vlan adds a second tag, although OpenFlow 1.1 and later print mod_vlan_vid so too; add the output of ovs-appctl bridge/dump-flows",
+		NativeVLAN:       "a port with both a tag and trunks is taken to be native-tagged or native-untagged; add the output of ovs-vsctl list Port",
+		PortListens:      "a port without STP_FORWARD, where others have it, is taken to be blocked; add the output of ovs-vsctl list Port",
+		ShaperPasses:     "QoS and ingress policing are taken to pass every packet",
+		PatchLeaves:      "packets are followed no further than a patch port whose peer is not in the source",
 	}[a]
 }

@@ -25,6 +25,8 @@ type Shape struct {
 	Aged bool
 	// Guessed says that a router did not know the destination MAC address.
 	Guessed bool
+	// Shallow says that a switch has read the frame only up to a second VLAN tag.
+	Shallow bool
 	// Sessions is nil unless the packets are those of a connection; package conntrack says what it holds.
 	// It comes from a Keeper, and compares as a pointer.
 	Sessions *Shape
@@ -148,7 +150,7 @@ func (s *Shape) Blank(from, to int) bool {
 
 func (s *Shape) Equal(other *Shape) bool {
 	return s == other || s.Value == other.Value && s.Free == other.Free && s.Aged == other.Aged &&
-		s.Guessed == other.Guessed && s.Sessions == other.Sessions && slices.Equal(s.Moves, other.Moves)
+		s.Guessed == other.Guessed && s.Shallow == other.Shallow && s.Sessions == other.Sessions && slices.Equal(s.Moves, other.Moves)
 }
 
 // EqualButTTL reports whether a packet of one shape that comes back in the other has looped.

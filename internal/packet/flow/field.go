@@ -29,6 +29,8 @@ const (
 	ClassNXM1       = 0x0001
 	ClassBasic      = 0x8000
 	ClassPacketRegs = 0x8001
+	// ClassNicira is the class of experimenters' fields. Those of the table are all Nicira's.
+	ClassNicira = 0xffff
 )
 
 // A Format is the way that a field's value is written.

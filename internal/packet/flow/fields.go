@@ -59,6 +59,22 @@ const (
 	Reg13
 	Reg14
 	Reg15
+	Reg16
+	Reg17
+	Reg18
+	Reg19
+	Reg20
+	Reg21
+	Reg22
+	Reg23
+	Reg24
+	Reg25
+	Reg26
+	Reg27
+	Reg28
+	Reg29
+	Reg30
+	Reg31
 	XReg0
 	XReg1
 	XReg2
@@ -67,10 +83,22 @@ const (
 	XReg5
 	XReg6
 	XReg7
+	XReg8
+	XReg9
+	XReg10
+	XReg11
+	XReg12
+	XReg13
+	XReg14
+	XReg15
 	XXReg0
 	XXReg1
 	XXReg2
 	XXReg3
+	XXReg4
+	XXReg5
+	XXReg6
+	XXReg7
 	EthSrc
 	EthDst
 	EthType
@@ -125,8 +153,8 @@ const (
 )
 
 var fields = [fieldCount]FieldInfo{
-	DPHash:       {"dp_hash", "", at(47, 0, 32), 4, Hex, Always, Maskable, code(ClassNXM1, 35, "NXM_NX_DP_HASH"), Code{}},
-	RecircID:     {"recirc_id", "", at(47, 32, 32), 4, Decimal, Always, 0, code(ClassNXM1, 36, "NXM_NX_RECIRC_ID"), Code{}},
+	DPHash:       {"dp_hash", "", at(55, 0, 32), 4, Hex, Always, Maskable, code(ClassNXM1, 35, "NXM_NX_DP_HASH"), Code{}},
+	RecircID:     {"recirc_id", "", at(55, 32, 32), 4, Decimal, Always, 0, code(ClassNXM1, 36, "NXM_NX_RECIRC_ID"), Code{}},
 	PacketType:   {"packet_type", "", at(15, 32, 32), 4, Hex, Always, 0, Code{}, code(ClassBasic, 44, "OXM_OF_PACKET_TYPE")},
 	ConjID:       {"conj_id", "", at(28, 32, 32), 4, Decimal, Always, 0, code(ClassNXM1, 37, "NXM_NX_CONJ_ID"), Code{}},
 	TunID:        {"tun_id", "tunnel_id", at(16, 0, 64), 8, Hex, Always, Maskable | Writable, code(ClassNXM1, 16, "NXM_NX_TUN_ID"), code(ClassBasic, 38, "OXM_OF_TUNNEL_ID")},
@@ -144,21 +172,21 @@ var fields = [fieldCount]FieldInfo{
 	Metadata:     {"metadata", "", at(29, 0, 64), 8, Hex, Always, Maskable | Writable, Code{}, code(ClassBasic, 2, "OXM_OF_METADATA")},
 	InPort:       {"in_port_oxm", "", at(28, 0, 32), 4, PortNumber, Always, Writable, Code{}, code(ClassBasic, 0, "OXM_OF_IN_PORT")},
 	InPort16:     {"in_port", "", at(28, 16, 16), 2, PortNumber, Always, Writable | View, code(ClassNXM0, 0, "NXM_OF_IN_PORT"), Code{}},
-	InPhyPort:    {"in_phy_port", "", at(48, 32, 32), 4, PortNumber, Always, 0, Code{}, code(ClassBasic, 1, "OXM_OF_IN_PHY_PORT")},
-	ActsetOutput: {"actset_output", "", at(48, 0, 32), 4, PortNumber, Always, 0, Code{}, code(ClassBasic, 43, "OXM_OF_ACTSET_OUTPUT")},
+	InPhyPort:    {"in_phy_port", "", at(56, 32, 32), 4, PortNumber, Always, 0, Code{}, code(ClassBasic, 1, "OXM_OF_IN_PHY_PORT")},
+	ActsetOutput: {"actset_output", "", at(56, 0, 32), 4, PortNumber, Always, 0, Code{}, code(ClassBasic, 43, "OXM_OF_ACTSET_OUTPUT")},
 	SkbPriority:  {"skb_priority", "", at(27, 32, 32), 4, Hex, Always, 0, Code{}, Code{}},
 	PktMark:      {"pkt_mark", "", at(27, 0, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 33, "NXM_NX_PKT_MARK"), Code{}},
-	CTState:      {"ct_state", "", at(38, 0, 16), 4, Flags, Always, Maskable, code(ClassNXM1, 105, "NXM_NX_CT_STATE"), Code{}},
-	CTZone:       {"ct_zone", "", at(38, 16, 16), 2, Decimal, Always, 0, code(ClassNXM1, 106, "NXM_NX_CT_ZONE"), Code{}},
-	CTMark:       {"ct_mark", "", at(38, 32, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 107, "NXM_NX_CT_MARK"), Code{}},
-	CTLabel:      {"ct_label", "", at(39, 0, 128), 16, Hex, Always, Maskable | Writable, code(ClassNXM1, 108, "NXM_NX_CT_LABEL"), Code{}},
-	CTNWProto:    {"ct_nw_proto", "", at(46, 0, 8), 1, Decimal, IsIP, 0, code(ClassNXM1, 119, "NXM_NX_CT_NW_PROTO"), Code{}},
-	CTNWSrc:      {"ct_nw_src", "", at(41, 0, 32), 4, IPv4, IsIPv4, Maskable, code(ClassNXM1, 120, "NXM_NX_CT_NW_SRC"), Code{}},
-	CTNWDst:      {"ct_nw_dst", "", at(41, 32, 32), 4, IPv4, IsIPv4, Maskable, code(ClassNXM1, 121, "NXM_NX_CT_NW_DST"), Code{}},
-	CTIPv6Src:    {"ct_ipv6_src", "", at(42, 0, 128), 16, IPv6, IsIPv6, Maskable, code(ClassNXM1, 122, "NXM_NX_CT_IPV6_SRC"), Code{}},
-	CTIPv6Dst:    {"ct_ipv6_dst", "", at(44, 0, 128), 16, IPv6, IsIPv6, Maskable, code(ClassNXM1, 123, "NXM_NX_CT_IPV6_DST"), Code{}},
-	CTTPSrc:      {"ct_tp_src", "", at(46, 16, 16), 2, Decimal, IsIP, Maskable, code(ClassNXM1, 124, "NXM_NX_CT_TP_SRC"), Code{}},
-	CTTPDst:      {"ct_tp_dst", "", at(46, 32, 16), 2, Decimal, IsIP, Maskable, code(ClassNXM1, 125, "NXM_NX_CT_TP_DST"), Code{}},
+	CTState:      {"ct_state", "", at(46, 0, 16), 4, Flags, Always, Maskable, code(ClassNXM1, 105, "NXM_NX_CT_STATE"), Code{}},
+	CTZone:       {"ct_zone", "", at(46, 16, 16), 2, Decimal, Always, 0, code(ClassNXM1, 106, "NXM_NX_CT_ZONE"), Code{}},
+	CTMark:       {"ct_mark", "", at(46, 32, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 107, "NXM_NX_CT_MARK"), Code{}},
+	CTLabel:      {"ct_label", "", at(47, 0, 128), 16, Hex, Always, Maskable | Writable, code(ClassNXM1, 108, "NXM_NX_CT_LABEL"), Code{}},
+	CTNWProto:    {"ct_nw_proto", "", at(54, 0, 8), 1, Decimal, IsIP, 0, code(ClassNXM1, 119, "NXM_NX_CT_NW_PROTO"), Code{}},
+	CTNWSrc:      {"ct_nw_src", "", at(49, 0, 32), 4, IPv4, IsIPv4, Maskable, code(ClassNXM1, 120, "NXM_NX_CT_NW_SRC"), Code{}},
+	CTNWDst:      {"ct_nw_dst", "", at(49, 32, 32), 4, IPv4, IsIPv4, Maskable, code(ClassNXM1, 121, "NXM_NX_CT_NW_DST"), Code{}},
+	CTIPv6Src:    {"ct_ipv6_src", "", at(50, 0, 128), 16, IPv6, IsIPv6, Maskable, code(ClassNXM1, 122, "NXM_NX_CT_IPV6_SRC"), Code{}},
+	CTIPv6Dst:    {"ct_ipv6_dst", "", at(52, 0, 128), 16, IPv6, IsIPv6, Maskable, code(ClassNXM1, 123, "NXM_NX_CT_IPV6_DST"), Code{}},
+	CTTPSrc:      {"ct_tp_src", "", at(54, 16, 16), 2, Decimal, IsIP, Maskable, code(ClassNXM1, 124, "NXM_NX_CT_TP_SRC"), Code{}},
+	CTTPDst:      {"ct_tp_dst", "", at(54, 32, 16), 2, Decimal, IsIP, Maskable, code(ClassNXM1, 125, "NXM_NX_CT_TP_DST"), Code{}},
 	Reg0:         {"reg0", "", at(30, 0, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 0, "NXM_NX_REG0"), Code{}},
 	Reg1:         {"reg1", "", at(30, 32, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 1, "NXM_NX_REG1"), Code{}},
 	Reg2:         {"reg2", "", at(31, 0, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 2, "NXM_NX_REG2"), Code{}},
@@ -175,6 +203,22 @@ var fields = [fieldCount]FieldInfo{
 	Reg13:        {"reg13", "", at(36, 32, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 13, "NXM_NX_REG13"), Code{}},
 	Reg14:        {"reg14", "", at(37, 0, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 14, "NXM_NX_REG14"), Code{}},
 	Reg15:        {"reg15", "", at(37, 32, 32), 4, Hex, Always, Maskable | Writable, code(ClassNXM1, 15, "NXM_NX_REG15"), Code{}},
+	Reg16:        {"reg16", "", at(38, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 17, "NXOXM_ET_REG16")},
+	Reg17:        {"reg17", "", at(38, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 18, "NXOXM_ET_REG17")},
+	Reg18:        {"reg18", "", at(39, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 19, "NXOXM_ET_REG18")},
+	Reg19:        {"reg19", "", at(39, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 20, "NXOXM_ET_REG19")},
+	Reg20:        {"reg20", "", at(40, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 21, "NXOXM_ET_REG20")},
+	Reg21:        {"reg21", "", at(40, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 22, "NXOXM_ET_REG21")},
+	Reg22:        {"reg22", "", at(41, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 23, "NXOXM_ET_REG22")},
+	Reg23:        {"reg23", "", at(41, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 24, "NXOXM_ET_REG23")},
+	Reg24:        {"reg24", "", at(42, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 25, "NXOXM_ET_REG24")},
+	Reg25:        {"reg25", "", at(42, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 26, "NXOXM_ET_REG25")},
+	Reg26:        {"reg26", "", at(43, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 27, "NXOXM_ET_REG26")},
+	Reg27:        {"reg27", "", at(43, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 28, "NXOXM_ET_REG27")},
+	Reg28:        {"reg28", "", at(44, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 29, "NXOXM_ET_REG28")},
+	Reg29:        {"reg29", "", at(44, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 30, "NXOXM_ET_REG29")},
+	Reg30:        {"reg30", "", at(45, 0, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 31, "NXOXM_ET_REG30")},
+	Reg31:        {"reg31", "", at(45, 32, 32), 4, Hex, Always, Maskable | Writable, Code{}, code(ClassNicira, 32, "NXOXM_ET_REG31")},
 	XReg0:        {"xreg0", "", at(30, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 0, "OXM_OF_PKT_REG0")},
 	XReg1:        {"xreg1", "", at(31, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 1, "OXM_OF_PKT_REG1")},
 	XReg2:        {"xreg2", "", at(32, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 2, "OXM_OF_PKT_REG2")},
@@ -183,10 +227,22 @@ var fields = [fieldCount]FieldInfo{
 	XReg5:        {"xreg5", "", at(35, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 5, "OXM_OF_PKT_REG5")},
 	XReg6:        {"xreg6", "", at(36, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 6, "OXM_OF_PKT_REG6")},
 	XReg7:        {"xreg7", "", at(37, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 7, "OXM_OF_PKT_REG7")},
+	XReg8:        {"xreg8", "", at(38, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 8, "OXM_OF_PKT_REG8")},
+	XReg9:        {"xreg9", "", at(39, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 9, "OXM_OF_PKT_REG9")},
+	XReg10:       {"xreg10", "", at(40, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 10, "OXM_OF_PKT_REG10")},
+	XReg11:       {"xreg11", "", at(41, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 11, "OXM_OF_PKT_REG11")},
+	XReg12:       {"xreg12", "", at(42, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 12, "OXM_OF_PKT_REG12")},
+	XReg13:       {"xreg13", "", at(43, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 13, "OXM_OF_PKT_REG13")},
+	XReg14:       {"xreg14", "", at(44, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 14, "OXM_OF_PKT_REG14")},
+	XReg15:       {"xreg15", "", at(45, 0, 64), 8, Hex, Always, Maskable | Writable | View, Code{}, code(ClassPacketRegs, 15, "OXM_OF_PKT_REG15")},
 	XXReg0:       {"xxreg0", "", at(30, 0, 128), 16, Hex, Always, Maskable | Writable | View, code(ClassNXM1, 111, "NXM_NX_XXREG0"), Code{}},
 	XXReg1:       {"xxreg1", "", at(32, 0, 128), 16, Hex, Always, Maskable | Writable | View, code(ClassNXM1, 112, "NXM_NX_XXREG1"), Code{}},
 	XXReg2:       {"xxreg2", "", at(34, 0, 128), 16, Hex, Always, Maskable | Writable | View, code(ClassNXM1, 113, "NXM_NX_XXREG2"), Code{}},
 	XXReg3:       {"xxreg3", "", at(36, 0, 128), 16, Hex, Always, Maskable | Writable | View, code(ClassNXM1, 114, "NXM_NX_XXREG3"), Code{}},
+	XXReg4:       {"xxreg4", "", at(38, 0, 128), 16, Hex, Always, Maskable | Writable | View, Code{}, code(ClassNicira, 33, "NXOXM_ET_XXREG4")},
+	XXReg5:       {"xxreg5", "", at(40, 0, 128), 16, Hex, Always, Maskable | Writable | View, Code{}, code(ClassNicira, 34, "NXOXM_ET_XXREG5")},
+	XXReg6:       {"xxreg6", "", at(42, 0, 128), 16, Hex, Always, Maskable | Writable | View, Code{}, code(ClassNicira, 35, "NXOXM_ET_XXREG6")},
+	XXReg7:       {"xxreg7", "", at(44, 0, 128), 16, Hex, Always, Maskable | Writable | View, Code{}, code(ClassNicira, 36, "NXOXM_ET_XXREG7")},
 	EthSrc:       {"eth_src", "dl_src", at(8, 0, 48), 6, MAC, Always, Maskable | Writable, code(ClassNXM0, 2, "NXM_OF_ETH_SRC"), code(ClassBasic, 4, "OXM_OF_ETH_SRC")},
 	EthDst:       {"eth_dst", "dl_dst", at(3, 0, 48), 6, MAC, Always, Maskable | Writable, code(ClassNXM0, 1, "NXM_OF_ETH_DST"), code(ClassBasic, 3, "OXM_OF_ETH_DST")},
 	EthType:      {"eth_type", "dl_type", at(0, 0, 16), 2, Hex, Always, 0, code(ClassNXM0, 3, "NXM_OF_ETH_TYPE"), code(ClassBasic, 5, "OXM_OF_ETH_TYPE")},
@@ -234,7 +290,7 @@ var fields = [fieldCount]FieldInfo{
 	NDTarget:     {"nd_target", "", at(11, 0, 128), 16, IPv6, IsND, Maskable | Writable, code(ClassNXM1, 23, "NXM_NX_ND_TARGET"), code(ClassBasic, 31, "OXM_OF_IPV6_ND_TARGET")},
 	NDSLL:        {"nd_sll", "", at(9, 0, 48), 6, MAC, IsSolicit, Maskable | Writable, code(ClassNXM1, 24, "NXM_NX_ND_SLL"), code(ClassBasic, 32, "OXM_OF_IPV6_ND_SLL")},
 	NDTLL:        {"nd_tll", "", at(10, 0, 48), 6, MAC, IsAdvert, Maskable | Writable, code(ClassNXM1, 25, "NXM_NX_ND_TLL"), code(ClassBasic, 33, "OXM_OF_IPV6_ND_TLL")},
-	CTNextState:  {"ct_next", "", at(49, 0, 16), 4, Flags, Always, Maskable, Code{}, Code{}},
-	CTNextMark:   {"ct_next_mark", "", at(49, 32, 32), 4, Hex, Always, Maskable, Code{}, Code{}},
-	CTNextLabel:  {"ct_next_label", "", at(50, 0, 128), 16, Hex, Always, Maskable, Code{}, Code{}},
+	CTNextState:  {"ct_next", "", at(57, 0, 16), 4, Flags, Always, Maskable, Code{}, Code{}},
+	CTNextMark:   {"ct_next_mark", "", at(57, 32, 32), 4, Hex, Always, Maskable, Code{}, Code{}},
+	CTNextLabel:  {"ct_next_label", "", at(58, 0, 128), 16, Hex, Always, Maskable, Code{}, Code{}},
 }

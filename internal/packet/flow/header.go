@@ -4,7 +4,7 @@
 package flow
 
 // Words is the length of a Header in 64-bit words.
-const Words = 52
+const Words = 60
 
 // The parts of a Header, each named by its first word. They differ in how long they live.
 const (
@@ -14,7 +14,7 @@ const (
 	// PipelineWord starts what one switch's pipeline keeps: in_port, registers, connection state.
 	PipelineWord = 28
 	// AnswerWord starts what the connection tracker will answer for the packet. Nothing rewrites it.
-	AnswerWord = 49
+	AnswerWord = 57
 )
 
 // A Header holds every field of a packet as one string of bits. Bit 0 is the most significant bit

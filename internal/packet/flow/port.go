@@ -65,6 +65,8 @@ const (
 	LinkDown PortState = 1 << iota
 	Blocked
 	Live
+	// Forwarding is OpenFlow 1.0's STP_FORWARD, for which later versions have no bit.
+	Forwarding
 )
 
 // MaxPortName is the length at which OpenFlow cuts a port's name.

@@ -33,6 +33,10 @@ func byCommand(c *transcript.Command) (d dumpFile) {
 		if i := slices.IndexFunc(args, func(arg string) bool { return arg == "show" || arg == "list" }); i >= 0 {
 			d = byName("ovs-vsctl_" + strings.Join(args[i:], "_"))
 		}
+	case "ovs-appctl":
+		if slices.Contains(args, "bridge/dump-flows") {
+			d = dumpFile{kind: hidden, node: args[len(args)-1]}
+		}
 	case "ip":
 		d = byIP(args)
 	}
@@ -47,6 +51,7 @@ func byCommand(c *transcript.Command) (d dumpFile) {
 
 var ofctlCommands = map[string]kind{
 	"dump-flows": flows, "dump-groups": groups, "dump-meters": meters, "dump-tlv-map": tlvs, "show": ports, "dump-ports-desc": ports,
+	"dump-tables": tables,
 }
 
 // byOfctl reads the arguments of ovs-ofctl, or of Mininet's dpctl, which names no bridge.

@@ -12,6 +12,7 @@ import (
 	"github.com/med/med/internal/codec/textfile"
 	"github.com/med/med/internal/codec/transcript"
 	"github.com/med/med/internal/packet/firewall"
+	"github.com/med/med/internal/source/vswitch"
 )
 
 // A kind is what a file lists.
@@ -24,6 +25,8 @@ const (
 	meters
 	ports
 	tlvs
+	tables   // ovs-ofctl dump-tables
+	hidden   // ovs-appctl bridge/dump-flows
 	bridges  // ovs-vsctl show
 	records  // ovs-vsctl list
 	ipOutput // of a router; the file's object or tool says which
@@ -60,7 +63,7 @@ func (d *dumpFile) ofMachine() bool { return d.kind == bridges || d.kind == reco
 // extensions holds the endings of files' names, without a final s.
 var extensions = map[string]dumpFile{
 	"flow": {kind: flows}, "group": {kind: groups}, "meter": {kind: meters}, "port": {kind: ports},
-	"tlv": {kind: tlvs}, "vsctl": {kind: bridges}, "ovsdb": {kind: records},
+	"tlv": {kind: tlvs}, "table": {kind: tables}, "hidden": {kind: hidden}, "ports10": {kind: ports}, "vsctl": {kind: bridges}, "ovsdb": {kind: records},
 	"route": ip(iproute.Routes), "rule": ip(iproute.Rules), "addr": ip(iproute.Addresses),
 	"neigh": ip(iproute.Neighbours), "nexthop": ip(iproute.Nexthops), "link": ip(iproute.Links),
 	"sysctl": ip(iproute.Sysctls), "fdb": ip(iproute.Forwarding), "vlan": ip(iproute.VLANs), "qdisc": ip(iproute.Qdiscs),
@@ -74,11 +77,12 @@ func rules(tool firewall.Tool) dumpFile { return dumpFile{kind: ipOutput, tool: 
 func ip(object iproute.Kind) dumpFile { return dumpFile{kind: ipOutput, object: object} }
 
 var (
-	ownName = regexp.MustCompile(`(?i)^(.+)\.(flow|group|meter|port|tlv|vsctl|ovsdb|route|rule|addr|neigh|nexthop|link|sysctl|fdb|vlan|qdisc|xfrm|ipv|ip6?table|ip6?tables-legacy|nft|ipset)s?(6?)(\.txt|\.json)?(\.gz)?$`)
+	ownName = regexp.MustCompile(`(?i)^(.+)\.(flow|group|meter|ports10|port|tlv|table|hidden|vsctl|ovsdb|route|rule|addr|neigh|nexthop|link|sysctl|fdb|vlan|qdisc|xfrm|ipv|ip6?table|ip6?tables-legacy|nft|ipset)s?(6?)(\.txt|\.json)?(\.gz)?$`)
 	// sos names a file after its command, with underscores for spaces.
-	sosOfctl = regexp.MustCompile(`ovs-ofctl_(?:-[^_]+_(?:OpenFlow\d+_)?)*(?:dump-(flow|group|meter|port|tlv)(?:s|s-desc|-map)|show)_(.+?)(?:\.gz)?$`)
-	sosVsctl = regexp.MustCompile(`(?i)ovs-vsctl_(?:-t_\d+_)?(?:(show)|list_(?:open_vswitch|port|interface))(?:\.gz)?$`)
-	sosIP    = regexp.MustCompile(`^(?:ip_netns_exec_(.+)_)?ip((?:_-[a-z46]+)*)_(route|rule|addr|link|neigh|nexthop)(?:ess)?(?:_show|_list)?(?:_table_all|_nud_noarp)?(?:\.gz)?$`)
+	sosOfctl  = regexp.MustCompile(`ovs-ofctl_(?:-[^_]+_(?:OpenFlow\d+_)?)*(?:dump-(flow|group|meter|port|tlv|table)(?:s|s-desc|-map)|show)_(.+?)(?:\.gz)?$`)
+	sosVsctl  = regexp.MustCompile(`(?i)ovs-vsctl_(?:-t_\d+_)?(?:(show)|list_(?:open_vswitch|bridge|port|interface|controller|manager|mirror)(?:_.+?)?)(?:\.gz)?$`)
+	sosHidden = regexp.MustCompile(`ovs-appctl_bridge[./]dump-flows_(?:--offload-stats_)?(.+?)(?:\.gz)?$`)
+	sosIP     = regexp.MustCompile(`^(?:ip_netns_exec_(.+)_)?ip((?:_-[a-z46]+)*)_(route|rule|addr|link|neigh|nexthop)(?:ess)?(?:_show|_list)?(?:_table_all|_nud_noarp)?(?:\.gz)?$`)
 	// The groups of sosStack after the namespace are a key of extensions, and a table.
 	sosStack = []*regexp.Regexp{
 		regexp.MustCompile(sosNamespace + `(ip6?table)s(?:-save|_-vnxL|_-t_([a-z]+)_-nvL)(?:\.gz)?$`),
@@ -105,6 +109,8 @@ func byName(path string) dumpFile {
 			d.kind = ports
 		}
 		d.node = m[2]
+	} else if m := sosHidden.FindStringSubmatch(name); m != nil {
+		d.kind, d.node = hidden, m[1]
 	} else if m := sosVsctl.FindStringSubmatch(name); m != nil {
 		if d.kind = records; m[1] != "" {
 			d.kind = bridges
@@ -130,6 +136,8 @@ var signs = []struct {
 	kind kind
 	sign *regexp.Regexp
 }{
+	{hidden, vswitch.InternalFlow},
+	{tables, regexp.MustCompile(`ST_TABLE reply`)},
 	{groups, regexp.MustCompile(`(?i)ST_GROUP_DESC|\bgroup_id=\d+,\s*type=`)},
 	{flows, regexp.MustCompile(`(?i)ST_FLOW reply|\bactions?=|^ovs-ofctl: |\|(WARN|ERR)\|`)},
 	{meters, regexp.MustCompile(`(?i)ST_METER_CONFIG|^\s*meter=\d+`)},

@@ -9,6 +9,7 @@ import (
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
+	"github.com/med/med/internal/source/vswitch"
 	"github.com/med/med/internal/store/payload"
 )
 
@@ -61,11 +62,14 @@ func (f *folder) readMachines() ([]*machine, error) {
 	}
 	for _, d := range f.databases {
 		i := slices.IndexFunc(machines, func(m *machine) bool { return m.label == d.node || len(machines) == 1 })
-		if i < 0 || d.kind == bridges && machines[i].bridges != nil {
+		if i < 0 || d.kind == bridges && machines[i].Bridges != nil {
 			f.warnf("%s: ignored: each machine has one MACHINE.vsctl, and its MACHINE.ovsdb bears the same name", d.path)
 		} else if err := machines[i].read(d, &f.notes); err != nil {
 			return nil, err
 		}
+	}
+	for _, m := range machines {
+		m.Add(m.listed)
 	}
 	if m := machines[0]; len(machines) == 1 {
 		m.name, m.label = cmp.Or(f.machine, m.name), cmp.Or(m.label, f.manifest.Machine)
@@ -76,7 +80,7 @@ func (f *folder) readMachines() ([]*machine, error) {
 // describeSwitches joins each switch to its bridge in a database. A bridge with no dump becomes a
 // switch too, so that packets sent to it are not taken for delivered.
 func (f *folder) describeSwitches(machines []*machine) {
-	described := map[*bridge]bool{}
+	described := map[*vswitch.Bridge]bool{}
 	for _, n := range f.nodes {
 		if n.isRouter() {
 			continue
@@ -87,9 +91,9 @@ func (f *folder) describeSwitches(machines []*machine) {
 		}
 	}
 	for _, m := range machines {
-		for _, b := range m.bridges {
+		for _, b := range m.Bridges {
 			if !described[b] {
-				n := f.addNode(b.name, false)
+				n := f.addNode(b.Text("name"), false)
 				n.describe(m, b)
 			}
 		}
@@ -103,7 +107,7 @@ func (f *folder) describeSwitches(machines []*machine) {
 
 // findBridge finds the switch by its name or that of its LOCAL port. Where several machines have
 // such a bridge, the switch's files must bear the machine's name, as hv1-br-int.flows does.
-func (n *node) findBridge(machines []*machine) (found *machine, itsBridge *bridge) {
+func (n *node) findBridge(machines []*machine) (found *machine, itsBridge *vswitch.Bridge) {
 	names := []string{n.local}
 	if i := slices.IndexFunc(n.bridge.Ports, func(p flow.Port) bool { return p.Number == flow.PortLocal }); i >= 0 {
 		names = append(names, n.bridge.Ports[i].Name)
@@ -112,11 +116,11 @@ func (n *node) findBridge(machines []*machine) (found *machine, itsBridge *bridg
 	for _, m := range machines {
 		rest, labelled := strings.CutPrefix(n.local, m.label)
 		labelled = labelled && m.label != "" && (rest == "" || strings.ContainsAny(rest[:1], "-_./"))
-		for _, b := range m.bridges {
-			if labelled && rest != "" && rest[1:] == b.name || labelled && slices.Contains(names, b.name) {
+		for _, b := range m.Bridges {
+			if labelled && rest != "" && rest[1:] == b.Text("name") || labelled && slices.Contains(names, b.Text("name")) {
 				return m, b
 			}
-			if slices.Contains(names, b.name) {
+			if slices.Contains(names, b.Text("name")) {
 				found, itsBridge, matches = m, b, matches+1
 			}
 		}
@@ -128,9 +132,10 @@ func (n *node) findBridge(machines []*machine) (found *machine, itsBridge *bridg
 	return found, itsBridge
 }
 
-func (n *node) describe(m *machine, b *bridge) {
+func (n *node) describe(m *machine, b *vswitch.Bridge) {
 	n.machine = m
-	n.bridge.FailMode, n.bridge.Interfaces = cmp.Or(b.failMode, "standalone"), m.interfaces(b)
+	n.bridge.FailMode, n.bridge.Interfaces = b.FailMode(), m.Interfaces(b)
+	n.describeSettings(m, b)
 	for i := range n.bridge.Ports {
 		n.restoreName(&n.bridge.Ports[i])
 	}
@@ -144,12 +149,15 @@ func (n *node) describe(m *machine, b *bridge) {
 		n.names.MadeUpPorts[number] = port.Name
 		n.names.AddPort(port.Name, number)
 	}
+	for i := range n.bridge.Interfaces {
+		n.bridge.Interfaces[i].Number = 0 // the numbers here are made up
+	}
 	numbered := len(n.names.MadeUpPorts) == 0 && n.usesPortNumbers()
 	if numbered && slices.ContainsFunc(n.bridge.Interfaces, isWay) {
 		n.warnf("%s: the patch ports and tunnels of %s have no numbers; add the output of \"ovs-ofctl show\" as %[2]s.ports", n.folder.path, n.local)
 	}
 	for _, i := range n.bridge.Interfaces {
-		if numbered && i.Options["peer"] != "" || !numbered && i.Name != b.name {
+		if numbered && i.Options["peer"] != "" || !numbered && i.Name != b.Text("name") {
 			n.portID(i.Name) // gives it a number
 		}
 	}
@@ -176,8 +184,7 @@ func (n *node) restoreName(port *flow.Port) {
 	}
 	var names []string
 	for _, i := range n.bridge.Interfaces {
-		number, known := n.machine.numbers[i.Name]
-		if strings.HasPrefix(i.Name, port.Name) && (!known || n.bridge.Ports == nil || flow.WidenPort(uint16(number)) == port.Number) {
+		if strings.HasPrefix(i.Name, port.Name) && (n.bridge.Ports == nil || n.mayHaveNumber(i.Name, port.Number)) {
 			names = append(names, i.Name)
 		}
 	}

@@ -23,7 +23,9 @@ type node struct {
 
 	bridge *playback.ParsedSwitch
 	names  *ofctl.Names
-	router *routing.Dump
+	// numbers has those that the database gives the interfaces of a switch.
+	numbers map[string]uint32
+	router  *routing.Dump
 
 	notes
 }

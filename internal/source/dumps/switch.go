@@ -15,14 +15,19 @@ import (
 
 func (n *node) loadSwitch() error {
 	b := n.bridge
+	var old []flow.Port
 	listed, err := richest(n, ports, func(text textfile.File) (ofctl.Dump[flow.Port], error) {
 		dump, err := ofctl.ReadPorts(text)
 		b.DatapathID = cmp.Or(b.DatapathID, dump.DatapathID) // only "show" gives it
+		if dump.Version == 1 {
+			old = dump.Items
+		}
 		return dump, err
 	})
 	if err != nil {
 		return err
 	}
+	addOpenFlow10(listed, old)
 	if b.Ports = listed; len(listed) == 0 { // every switch has a port, so the file was empty
 		b.Ports = nil
 		n.names.AddPort(n.local, flow.PortLocal)
@@ -30,7 +35,7 @@ func (n *node) loadSwitch() error {
 	for _, port := range b.Ports {
 		n.names.AddPort(port.Name, port.Number)
 	}
-	var errs [4]error
+	var errs [5]error
 	errs[0] = n.loadFlows()
 	b.Groups, errs[1] = richest(n, groups, func(text textfile.File) (ofctl.Dump[string], error) {
 		dump, err := ofctl.ReadGroups(text, n.names)
@@ -41,6 +46,7 @@ func (n *node) loadSwitch() error {
 		return printed(dump, ofctl.FormatMeter), err
 	})
 	b.TLVs, errs[3] = richest(n, tlvs, ofctl.ReadTLVs)
+	errs[4] = n.loadSettings()
 	return cmp.Or(errs[:]...)
 }
 
@@ -73,7 +79,7 @@ func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], er
 		if best.Items == nil || cmp.Or(cmp.Compare(dump.Version, best.Version), len(dump.Items)-len(best.Items)) > 0 {
 			best, bestPath, ignored = dump, d.path, bestPath
 		}
-		if ignored != "" && !n.folder.tolerant {
+		if ignored != "" && !n.folder.tolerant && (k != ports || n.count(k) > 2) { // two versions complete each other
 			n.warnf("%s: ignored in favour of %s", ignored, bestPath)
 		}
 	}

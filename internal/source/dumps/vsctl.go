@@ -1,43 +1,23 @@
 package dumps
 
 import (
-	"cmp"
 	"net/netip"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/med/med/internal/codec/textfile"
-	"github.com/med/med/internal/store/payload"
+	"github.com/med/med/internal/source/vswitch"
 )
 
 // A database is what ovs-vsctl printed on one machine.
 type database struct {
-	bridges []*bridge
-	// What only "ovs-vsctl list" prints.
-	vlanModes map[string]string            // by port
-	numbers   map[string]uint32            // by interface
-	ids       map[string]map[string]string // the external_ids of each interface
-	encapIPs  []netip.Addr
+	vswitch.Database
+	// listed has, by table, the rows that "ovs-vsctl list" printed.
+	listed map[string][]vswitch.Row
 }
 
-func newDatabase() database {
-	return database{vlanModes: map[string]string{}, numbers: map[string]uint32{}, ids: map[string]map[string]string{}}
-}
-
-type bridge struct {
-	name, failMode string
-	ports          []*port
-}
-
-type port struct {
-	name       string
-	tag        *uint16
-	trunks     []uint16
-	vlanMode   string
-	interfaces []*payload.Interface
-}
+func newDatabase() database { return database{listed: map[string][]vswitch.Row{}} }
 
 var (
 	vsctlError = regexp.MustCompile(`^ovs-vsctl: |\|(WARN|ERR|EMER)\|`)
@@ -61,27 +41,19 @@ func atoms(value string) []string {
 
 func firstAtom(value string) string { return append(atoms(value), "")[0] }
 
-func pairs(value string) map[string]string {
-	m := map[string]string{}
-	for pair := range slices.Chunk(atoms(value), 2) {
-		m[pair[0]] = pair[len(pair)-1]
-	}
-	return m
-}
-
 // readShow reads the output of "ovs-vsctl show". It goes by words, as pasting may lose indentation.
 func (db *database) readShow(text textfile.File, notes *notes) error {
 	var at place
-	begun := false
+	var begun, headed, ended bool
 	for _, line := range text.Unpaste().Lines {
 		words := strings.TrimSpace(line.Text)
 		var problem string
 		if m := vsctlRow.FindStringSubmatch(words); m != nil {
 			begun, problem = true, at.row(db, strings.ToLower(m[1]), firstAtom(m[2]))
 		} else if m := vsctlColumn.FindStringSubmatch(words); m != nil && begun {
-			problem = at.column(strings.ToLower(m[1]), m[2])
+			problem, ended = at.column(strings.ToLower(m[1]), m[2]), m[1] == "ovs_version"
 		} else if uuid.MatchString(words) {
-			begun = true
+			begun, headed = true, true
 		} else if begun {
 			problem = "not a line of ovs-vsctl show"
 		} else {
@@ -94,32 +66,38 @@ func (db *database) readShow(text textfile.File, notes *notes) error {
 	if !begun && len(text.Unpaste().Lines) > 0 {
 		return text.Errorf(0, "not the output of ovs-vsctl show: it has no Bridge")
 	}
+	db.Whole = headed && ended
 	return nil
 }
 
 // A place is the rows that a line of "ovs-vsctl show" stands under.
 type place struct {
-	bridge *bridge
-	port   *port
-	iface  *payload.Interface
+	bridge        *vswitch.Bridge
+	port          *vswitch.Port
+	iface, remote vswitch.Row // the second is a controller or a manager
 }
 
 // row returns what is wrong with the row, if anything is.
 func (at *place) row(db *database, table, name string) string {
-	switch {
+	named := vswitch.Row{"name": {name}}
+	switch at.remote = nil; {
 	case table != "bridge" && table != "port" && table != "interface":
-		at.port, at.iface = nil, nil
+		if at.port, at.iface, at.remote = nil, nil, (vswitch.Row{"target": {name}}); table == "manager" {
+			db.Managers = append(db.Managers, at.remote)
+		} else if table == "controller" && at.bridge != nil {
+			at.bridge.Controllers = append(at.bridge.Controllers, at.remote)
+		}
 	case name == "":
 		return "the name is missing"
 	case table == "bridge":
-		*at = place{bridge: &bridge{name: name}}
-		db.bridges = append(db.bridges, at.bridge)
+		*at = place{bridge: &vswitch.Bridge{Row: named}}
+		db.Bridges = append(db.Bridges, at.bridge)
 	case table == "port" && at.bridge != nil:
-		at.port, at.iface = &port{name: name}, nil
-		at.bridge.ports = append(at.bridge.ports, at.port)
+		at.port, at.iface = &vswitch.Port{Row: named}, nil
+		at.bridge.Ports = append(at.bridge.Ports, at.port)
 	case table == "interface" && at.port != nil:
-		at.iface = &payload.Interface{Name: name}
-		at.port.interfaces = append(at.port.interfaces, at.iface)
+		at.iface = named
+		at.port.Interfaces = append(at.port.Interfaces, at.iface)
 	default:
 		return "a Port belongs under a Bridge, and an Interface under a Port"
 	}
@@ -128,66 +106,52 @@ func (at *place) row(db *database, table, name string) string {
 
 // column returns what is wrong with the column, if anything is.
 func (at *place) column(name, value string) string {
+	values := atoms(value)
 	switch {
-	case name == "fail_mode" && at.bridge != nil:
-		at.bridge.failMode = strings.ToLower(firstAtom(value))
+	case (name == "fail_mode" || name == "datapath_type") && at.bridge != nil:
+		at.bridge.Row[name] = values
+	case name == "is_connected" && at.remote != nil:
+		at.remote[name] = values
 	case name == "vlan_mode" && at.port != nil:
-		at.port.vlanMode = firstAtom(value)
+		at.port.Row[name] = values
 	case (name == "tag" || name == "trunks") && at.port != nil:
-		for _, word := range atoms(value) {
-			id, err := strconv.ParseUint(word, 10, 12)
-			if err != nil {
+		for _, word := range values {
+			if _, err := strconv.ParseUint(word, 10, 12); err != nil {
 				return "a VLAN is a number from 0 to 4095"
 			}
-			if name == "tag" {
-				at.port.tag = new(uint16(id))
-			} else {
-				at.port.trunks = append(at.port.trunks, uint16(id))
-			}
 		}
-	case name == "type" && at.iface != nil:
-		at.iface.Type = strings.ToLower(firstAtom(value))
-	case name == "options" && at.iface != nil:
-		if !strings.HasSuffix(value, "}") || len(atoms(value))%2 != 0 {
-			return "the options are not {key=value, ...}"
-		}
-		at.iface.Options = pairs(value)
-		delete(at.iface.Options, "psk") // IPsec's secret has no place in a trace
+		at.port.Row[name] = values
+	case name == "options" && at.iface != nil && (!strings.HasSuffix(value, "}") || len(values)%2 != 0):
+		return "the options are not {key=value, ...}"
+	case name != "name" && at.iface != nil:
+		at.iface[name] = values
 	}
 	return ""
 }
 
-// readRecords reads the output of "ovs-vsctl list" for the tables Open_vSwitch, Port and Interface.
-// Within a record "name" comes after "external_ids", and before the other columns that matter.
+// readRecords reads the output of "ovs-vsctl list", for one table or several.
 func (db *database) readRecords(text textfile.File) error {
-	var name string
-	var ids map[string]string
+	row := vswitch.Row{}
+	end := func() {
+		if table := row.Table(); len(row) > 0 {
+			db.listed[table] = append(db.listed[table], row)
+		}
+		row = vswitch.Row{}
+	}
 	for _, line := range text.Unpaste().Lines {
 		m := vsctlColumn.FindStringSubmatch(strings.TrimSpace(line.Text))
 		if m == nil {
 			return text.Errorf(line.Number, "not a line of ovs-vsctl list: %.60q", line.Text)
 		}
-		switch value := m[2]; m[1] {
-		case "name":
-			if name = firstAtom(value); ids["iface-id"] != "" {
-				db.ids[name] = ids
-			}
-			ids = nil
-		case "vlan_mode":
-			db.vlanModes[name] = firstAtom(value)
-		case "ofport":
-			if number, err := strconv.ParseUint(value, 10, 16); err == nil { // it is -1 or [] for a failed one
-				db.numbers[name] = uint32(number)
-			}
-		case "external_ids":
-			ids = pairs(value)
-			for word := range strings.SplitSeq(ids["ovn-encap-ip"], ",") {
-				if addr, err := netip.ParseAddr(strings.TrimSpace(word)); err == nil {
-					db.encapIPs = append(db.encapIPs, addr)
-				}
-			}
+		// Nothing parts one table from the next. Rows without a _uuid are told apart by their first column.
+		_, repeated := row[m[1]]
+		if repeated || m[1] == "_uuid" || row["_uuid"] == nil && (m[1] == "external_ids" && row.Table() != "Interface" && len(row) > 1 ||
+			m[1] == "name" && row.Pairs("external_ids")["ovn-encap-ip"] != "") {
+			end()
 		}
+		row[m[1]] = atoms(m[2])
 	}
+	end()
 	return nil
 }
 
@@ -208,28 +172,11 @@ func (db *database) read(d dumpFile, notes *notes) error {
 	return db.readRecords(text)
 }
 
-// interfaces describes each interface of a bridge.
-func (db *database) interfaces(b *bridge) []payload.Interface {
-	all := []payload.Interface{}
-	for _, p := range b.ports {
-		for _, i := range p.interfaces {
-			i.Tag, i.Trunks, i.VLANMode = p.tag, p.trunks, cmp.Or(p.vlanMode, db.vlanModes[p.name])
-			ids := db.ids[i.Name]
-			i.IfaceID, i.AttachedMAC = ids["iface-id"], cmp.Or(ids["attached-mac"], ids["attached_mac"])
-			if len(p.interfaces) > 1 {
-				i.Bond = p.name
-			}
-			all = append(all, *i)
-		}
-	}
-	return all
-}
-
 // addresses returns those at which the machine's tunnels say that they end.
 func (db *database) addresses() []netip.Addr {
-	addresses := slices.Clone(db.encapIPs)
-	for _, b := range db.bridges {
-		for _, i := range db.interfaces(b) {
+	addresses := db.EncapAddresses()
+	for _, b := range db.Bridges {
+		for _, i := range db.Interfaces(b) {
 			if addr, err := netip.ParseAddr(i.Options["local_ip"]); err == nil {
 				addresses = append(addresses, addr)
 			}

@@ -38,6 +38,7 @@ func (s *session) handshake(newest openflow.Version) error {
 	if err != nil {
 		return err
 	}
+	s.fragments = openflow.Config(*config).Fragments()
 	// A management connection gets no asynchronous message until it sets a length for packet-ins.
 	// The same message sets the whole bridge's handling of fragments, which must stay as it is.
 	const fragmentBits, defaultLength = 3, 128

@@ -11,8 +11,8 @@ import (
 	"github.com/med/med/internal/store"
 )
 
-// Two kinds of change have no announcement: those of the TLV map, and the end of every group and
-// meter when a bridge flushes its flows. They are polled for, and recorded only when found.
+// Some changes have no announcement: those of the TLV map and of the handling of fragments, and the end of
+// every group and meter when a bridge flushes its flows. They are polled for, and recorded only when found.
 const pollEvery = 500 * time.Millisecond
 
 // A poll is a question that is asked again and again.
@@ -24,6 +24,7 @@ type poll struct {
 
 func (s *session) pollUnannounced() {
 	s.poll(&openflow.TLVRequest{})
+	s.send(&openflow.GetConfigRequest{})
 	if s.flushed {
 		s.flushed = false
 		for _, request := range switches.GroupAndMeterRequests(s.version) {

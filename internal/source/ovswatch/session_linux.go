@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"reflect"
@@ -50,6 +51,10 @@ type session struct {
 	fence     uint32 // the id of the barrier that is under way, or zero
 	lastShown []byte // the description that the trace has; nil if it is due again
 	polls     map[reflect.Type]*poll
+	last      payload.SwitchDump  // lastShown before it was encoded
+	lastBase  *payload.SwitchDump // the watcher's part of it
+	inspector inspector
+	fragments string
 	flushed   bool // groups and meters may have vanished unannounced
 }
 
@@ -149,7 +154,10 @@ func (s *session) follow(stop <-chan struct{}) {
 			s.dump()
 			s.emit()
 		case <-ticks:
-			s.pollUnannounced()
+			if s.pollUnannounced(); len(s.step) == 0 {
+				s.describe()
+				s.emit()
+			}
 		}
 	}
 }
@@ -211,8 +219,14 @@ func (s *session) dump() {
 
 // describe records what the database says of the bridge, if the trace lacks that.
 func (s *session) describe() {
-	description := *s.description.Load()
-	description.DatapathID = s.datapath
+	base := s.description.Load()
+	description := *base
+	description.DatapathID, description.Fragments = s.datapath, s.fragments
+	s.inspector.complete(&description)
+	if s.lastShown != nil && base == s.lastBase && description.Hidden == s.last.Hidden && description.Fragments == s.last.Fragments && maps.Equal(description.Miss, s.last.Miss) {
+		return
+	}
+	s.lastBase, s.last = base, description
 	if e := live.Event(s.bridge, store.SwitchDump, description); !bytes.Equal(e.Data, s.lastShown) {
 		s.step, s.lastShown = append(s.step, e), e.Data
 	}
@@ -236,6 +250,10 @@ func (s *session) receive(msg []byte) {
 			s.started = true
 		}
 		s.emit()
+	case kind == openflow.TypeGetConfigReply:
+		if m, _ := openflow.Decode(msg); m.Body != nil {
+			s.fragments = openflow.Config(*m.Body.(*openflow.GetConfigReply)).Fragments()
+		}
 	case kind == openflow.TypeError:
 		s.refused(msg)
 	case kind == openflow.TypeRequestForward:
@@ -263,7 +281,7 @@ func (s *session) refused(msg []byte) {
 func (s *session) other(kind openflow.Type, msg []byte) {
 	s.emit()
 	s.record(store.FromSwitch, msg)
-	if kind == openflow.TypePortStatus || kind == openflow.TypePortDescReply || kind == openflow.TypeFeaturesReply {
+	if s.inspector.see(msg); kind == openflow.TypePortStatus || kind == openflow.TypePortDescReply || kind == openflow.TypeFeaturesReply {
 		// A description applies to the ports that the trace has by then.
 		s.lastShown = nil
 		s.stale.Raise()
@@ -284,6 +302,7 @@ func (s *session) monitored(msg []byte) {
 		return
 	}
 	s.record(store.FromSwitch, msg)
+	s.inspector.see(msg)
 	for i := range reply.Updates {
 		switch u := &reply.Updates[i]; u.Event {
 		case openflow.FlowPaused:
@@ -295,6 +314,9 @@ func (s *session) monitored(msg []byte) {
 		}
 	}
 	if !reply.More {
+		if s.started && s.inspector.unsure {
+			s.describe()
+		}
 		s.emit()
 		s.poll(&openflow.TLVRequest{}) // the new rules may use a new mapping
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/med/med/internal/codec/openflow"
 	"github.com/med/med/internal/source/live"
 	"github.com/med/med/internal/source/switches"
+	"github.com/med/med/internal/source/vswitch"
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/store/payload"
 	"github.com/med/med/internal/sys/ovs"
@@ -141,7 +142,7 @@ func (w *watcher) starting() bool {
 
 func (w *watcher) watchDatabase(ctx context.Context) {
 	for ctx.Err() == nil {
-		_ = w.client.Watch(ctx, columns, w.stale.Raise) // it ends when the database does, and refresh tells of that
+		_ = w.client.Watch(ctx, vswitch.Columns, w.stale.Raise) // it ends when the database does, and refresh tells of that
 		w.stale.Raise()
 		select {
 		case <-ctx.Done():
@@ -187,6 +188,7 @@ func (w *watcher) connect(ctx context.Context, name string, b *bridge) {
 		return
 	}
 	s := newSession(name, conn, w.sink, w.Roster, w.stale)
+	s.inspector = inspector{client: w.client, bridge: name}
 	s.description.Store(w.config.describe(name))
 	b.session = s
 	newest := b.newest

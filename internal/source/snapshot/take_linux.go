@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/med/med/internal/source/ovn"
+	"github.com/med/med/internal/source/vswitch"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/internal/sys/ovs"
 )
@@ -86,15 +87,10 @@ func Take(ctx context.Context, folder string, options Options) (Result, error) {
 	if err := t.planRouters(options.Own, options.Namespaces); err != nil {
 		return Result{}, err
 	}
-	var group errgroup.Group
-	group.SetLimit(8) // the commands mostly wait, and the sooner all are done the truer the picture
-	for _, j := range t.jobs {
-		group.Go(func() error {
-			j.run(ctx, options.Timeout)
-			return ctx.Err()
-		})
+	if err := runAll(ctx, t.jobs, options.Timeout); err != nil {
+		return Result{}, err
 	}
-	if err := group.Wait(); err != nil {
+	if err := runAll(ctx, t.planHidden(), options.Timeout); err != nil {
 		return Result{}, err
 	}
 	files := t.collect()
@@ -102,6 +98,18 @@ func Take(ctx context.Context, folder string, options Options) (Result, error) {
 		return Result{}, fmt.Errorf("nothing could be read:\n%s", strings.Join(t.Missing, "\n"))
 	}
 	return t.Result, write(folder, earlier, files, t.Manifest)
+}
+
+func runAll(ctx context.Context, jobs []*job, timeout time.Duration) error {
+	var group errgroup.Group
+	group.SetLimit(8) // the commands mostly wait, and the sooner all are done the truer the picture
+	for _, j := range jobs {
+		group.Go(func() error {
+			j.run(ctx, timeout)
+			return ctx.Err()
+		})
+	}
+	return group.Wait()
 }
 
 type taker struct {
@@ -159,12 +167,48 @@ func (t *taker) planSwitches() {
 	vsctl := func(args ...string) []string {
 		return append([]string{"ovs-vsctl", "--db=unix:" + filepath.Join(dir, "db.sock")}, args...)
 	}
-	t.jobs = append(t.jobs,
-		&job{file: t.Machine + ".vsctl", command: vsctl("show")},
-		&job{file: t.Machine + ".ovsdb", command: vsctl(
-			"--", "--columns=external_ids", "list", "Open_vSwitch",
-			"--", "--columns=name,vlan_mode", "list", "Port",
-			"--", "--columns=external_ids,name,ofport", "list", "Interface")})
+	var lists []string
+	for _, table := range slices.Sorted(maps.Keys(vswitch.Columns)) {
+		lists = append(lists, "--", "--columns=_uuid,"+strings.Join(vswitch.Columns[table], ","), "list", table)
+	}
+	t.jobs = append(t.jobs, &job{file: t.Machine + ".vsctl", command: vsctl("show")}, &job{file: t.Machine + ".ovsdb", command: vsctl(lists...)})
+}
+
+// planHidden adds the jobs that the first dumps call for. The hidden flows come with all others, which
+// takes as long again, so they are asked for only where they can matter.
+func (t *taker) planHidden() (added []*job) {
+	output := func(file string) []byte {
+		if i := slices.IndexFunc(t.jobs, func(j *job) bool { return j.file == file }); i >= 0 {
+			return t.jobs[i].output
+		}
+		return nil
+	}
+	remotes := activeRemote.Match(output(t.Machine + ".vsctl"))
+	for _, bridge := range t.Bridges {
+		if remotes || bytes.Contains(output(bridge+".flows"), []byte("push_vlan:0x8100,")) {
+			added = append(added, &job{file: bridge + ".hidden", optional: true, read: func(ctx context.Context) ([]byte, error) { return readHidden(ctx, bridge) }})
+		}
+	}
+	t.jobs = append(t.jobs, added...)
+	return added
+}
+
+// activeRemote matches a controller or a manager that a switch connects to.
+var activeRemote = regexp.MustCompile(`(?m)^ *(Controller|Manager) "[^p]`)
+
+// readHidden returns the lines of "ovs-appctl bridge/dump-flows" that OpenFlow does not show. It returns
+// nothing where ovs-vswitchd has no control socket at hand, and answers then say what they assume.
+func readHidden(ctx context.Context, bridge string) ([]byte, error) {
+	client := ovs.Client{Dir: ovs.RunDir()}
+	defer client.Close()
+	text, _ := client.Appctl(ctx, "bridge/dump-flows", bridge)
+	var kept []byte
+	for line := range strings.Lines(text) {
+		if vswitch.Telling(line) || strings.HasPrefix(line, "table_id=254,") && len(kept) == 0 {
+			kept = append(kept, line...)
+		}
+	}
+	return kept, nil
 }
 
 func (t *taker) planDatabases(identity *tls.Config) {
@@ -186,6 +230,13 @@ func (t *taker) planBridge(bridge, socket string) {
 	add(".ports", "show", nil)
 	add(".tlvs", "dump-tlv-map", nil)
 	add(".meters", "dump-meters", saysAny("usable flow formats", "OFPBRC_BAD_STAT", "version negotiation")) // before OpenFlow 1.3
+	// Only OpenFlow 1.0 tells of no-flood, and only 1.2 of what tables do on a miss.
+	for _, old := range [][3]string{{".ports10", "OpenFlow10", "dump-ports-desc"}, {".tables", "OpenFlow12", "dump-tables"}} {
+		t.jobs = append(t.jobs, &job{
+			file: bridge + old[0], optional: true, absent: func(string) bool { return true },
+			command: []string{"ovs-ofctl", "--protocols=" + old[1], "--no-names", old[2], socket},
+		})
+	}
 }
 
 func saysAny(phrases ...string) func(string) bool {

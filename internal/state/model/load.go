@@ -72,8 +72,13 @@ func (e *switchEdit) loadPorts(reports []flow.Port, interfaces []payload.Interfa
 	ports := maps.Clone(e.node.Ports)
 	if reports != nil {
 		clear(ports)
+		var shown flow.PortState
+		for _, report := range reports {
+			shown |= report.State
+		}
 		for _, report := range reports {
 			ports[report.Number] = new(e.node.reported(report))
+			ports[report.Number].compare(shown, flow.Live|flow.Forwarding)
 		}
 		for _, number := range slices.Sorted(maps.Keys(e.node.Ports)) {
 			if ports[number] == nil {
@@ -188,13 +193,11 @@ func (e *switchEdit) confirm(old *Rule, held *HeldRule) {
 	if r.HardTimeout != 0 {
 		// The timeout ends no sooner than its length after the add, which a modify may have put off.
 		earliest := r.Expiry.Hard.Add(-held.Age)
-		switch {
-		case held.Age >= 0 && earliest.After(now):
-			r.Expiry.Hard = earliest
-		case held.Age >= 0 && earliest.Add(expiryLag).After(now):
-			r.Expiry.Hard = earliest.Add(expiryLag)
-		case r.Flags&flow.SendRemoved == 0:
-			r.Expiry.Doubt = now.Add(expiryLag)
+		if held.Age < 0 || !earliest.After(now) {
+			earliest = now.Add(expiryLag)
+		}
+		if doubt := r.Expiry.Doubt; r.Flags&flow.SendRemoved == 0 && (doubt.IsZero() || earliest.Before(doubt)) {
+			r.Expiry.Doubt = earliest
 		}
 	}
 	swap(&e.edit, old, r)
@@ -267,4 +270,33 @@ func (n *Node) Imitate(other *Node) []Change {
 
 func imitateAll[T any](e *edit, held, wanted map[uint32]*T) {
 	loadByKey(e, held, slices.Sorted(maps.Keys(wanted)), func(key *uint32) (uint32, *T) { return *key, wanted[*key] }, deepEqual)
+}
+
+// Respell gives a rule the actions that the switch really holds, if they are what it has reported
+// in other words.
+func (n *Node) Respell(rule *flow.Rule) []Change {
+	old := n.Switch.Find(rule)
+	if old == nil || !sameActions(old.Match, old.Actions, rule.Actions) {
+		return nil
+	}
+	e, r := edit{node: n}, *old
+	if r.Program, r.Actions = e.intern(rule.Actions); r.Program != old.Program {
+		swap(&e, old, &r)
+	}
+	return e.changes
+}
+
+// ExpectNoWord says that the switch will not report that a rule has idled out, so that it comes into
+// doubt when its timeout could first fire, or else just after now.
+func (n *Node) ExpectNoWord(old *Rule, now time.Time) []Change {
+	if old.IdleTimeout == 0 || old.Expiry == nil || !old.Expiry.Doubt.IsZero() {
+		return nil
+	}
+	e, r, expiry := edit{node: n}, *old, *old.Expiry
+	if expiry.Doubt = after(expiry.Origin.Time, r.IdleTimeout); !expiry.Doubt.After(now) {
+		expiry.Doubt = now.Add(time.Microsecond)
+	}
+	r.Expiry = &expiry
+	swap(&e, old, &r)
+	return e.changes
 }

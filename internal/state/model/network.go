@@ -65,8 +65,12 @@ type Port struct {
 	flow.Port
 	Interface payload.Interface // zero where Open vSwitch's database was not read
 	// Dead is the verdict on the port's reports and on the evidence against them.
-	Dead   bool
-	Origin Origin
+	Dead bool
+	// NotLive says that the port is up, and lacks the LIVE state that other ports of its switch have.
+	NotLive bool
+	// Listening says that the port shows no state of the spanning tree, where other ports of its switch do.
+	Listening bool
+	Origin    Origin
 }
 
 // A Wire is what lies beyond a linked port. Patch ports have one; tunnels do not.

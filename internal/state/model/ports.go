@@ -13,8 +13,37 @@ func saysDown(p *flow.Port) bool { return p.Config&flow.PortDown != 0 || p.State
 // SetPort takes a switch's report of one port.
 func (n *Node) SetPort(report flow.Port, origin Origin) []Change {
 	e := edit{node: n, origin: origin}
-	e.putPort(n.reported(report))
+	p := n.reported(report)
+	if old := n.Ports[report.Number]; old != nil {
+		p.NotLive = old.NotLive && report.State&flow.Live == 0
+	}
+	e.putPort(p)
 	return e.changes
+}
+
+// SetPortStatus is SetPort for a report in an OpenFlow version that has the given states.
+func (n *Node) SetPortStatus(report flow.Port, states flow.PortState, origin Origin) []Change {
+	var shown flow.PortState
+	for _, other := range n.Ports {
+		shown |= other.State
+	}
+	e, p := edit{node: n, origin: origin}, n.reported(report)
+	if old := n.Ports[report.Number]; old != nil {
+		p.NotLive, p.Listening = old.NotLive, old.Listening
+	}
+	p.compare(shown&states, states)
+	e.putPort(p)
+	return e.changes
+}
+
+// compare draws conclusions from the states that a port lacks, of those asked about, and that its switch shows.
+func (p *Port) compare(shown, asked flow.PortState) {
+	if asked&flow.Live != 0 {
+		p.NotLive = shown&^p.State&flow.Live != 0 && !saysDown(&p.Port)
+	}
+	if asked&flow.Forwarding != 0 {
+		p.Listening = shown&flow.Forwarding != 0 && p.State&(flow.Forwarding|flow.Blocked) == 0 && !saysDown(&p.Port)
+	}
 }
 
 // reported returns the port that a report describes. Evidence that it works holds for as long as
@@ -33,7 +62,8 @@ func (n *Node) reported(report flow.Port) Port {
 // putPort holds p, unless the node holds the same already.
 func (e *edit) putPort(p Port) {
 	old := e.node.Ports[p.Number]
-	if old != nil && old.Port == p.Port && old.Dead == p.Dead && reflect.DeepEqual(old.Interface, p.Interface) {
+	if old != nil && old.Port == p.Port && old.Dead == p.Dead && old.NotLive == p.NotLive && old.Listening == p.Listening &&
+		reflect.DeepEqual(old.Interface, p.Interface) {
 		return
 	}
 	p.Origin = e.origin

@@ -6,6 +6,7 @@ import (
 
 	"github.com/med/med/internal/packet/classifier"
 	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/store/payload"
 )
 
 // A Switch is the OpenFlow state of a node.
@@ -37,6 +38,19 @@ type SwitchConfig struct {
 	OpenFlow10 bool
 	// FailMode is "secure" or "standalone", where that is known.
 	FailMode string
+	// Bridge is zero where Open vSwitch's database was not read, as Described then says.
+	Bridge    payload.Bridge
+	Described bool
+	// Inspected says that the hidden flows were seen, and the others as the switch holds them.
+	Inspected bool
+	// InBand has the packets that go to NORMAL before table 0 is asked.
+	InBand []flow.Match
+	// FailedOpen says that all others do too.
+	FailedOpen bool
+	// MayAskOnMiss says that a controller is connected whose OpenFlow version is not known.
+	MayAskOnMiss bool
+	// Fragments is how they are handled, as in payload.SwitchDump. It is empty for normal.
+	Fragments string
 }
 
 // A Table is a flow table.

@@ -16,8 +16,8 @@ import (
 // The names of blobs in a trace's cache. Raise both numbers whenever the encoding changes, or the
 // state that some events lead to: the cache of an older trace is then passed over.
 const (
-	surveyBlob     = "survey-3"
-	checkpointBlob = "state-3"
+	surveyBlob     = "survey-4"
+	checkpointBlob = "state-4"
 )
 
 // A checkpoint is the survey's record of a stored state.

@@ -22,6 +22,9 @@ type connection struct {
 	Listings map[uint32]*listing      // by xid
 	Monitors bool                     // the switch reports every change to its rules here
 	Lossy    bool                     // it has had a gap
+	// Its role, if that is not "equal", and whether it has changed which roles are told of removed flows.
+	Primary, Secondary              bool
+	DeafAsPrimary, HearsAsSecondary bool
 }
 
 func (c *connection) dialect() openflow.Dialect { return openflow.Dialect{TableIDs: c.Info.TableIDs} }
@@ -119,6 +122,7 @@ func (p *Player) disconnect(n *model.Node, e *store.Event) {
 // them unannounced, and if it was restarted they are gone in any mode.
 func (p *Player) orphan(n *model.Node) {
 	if n.Switch.Config.FailMode == "secure" {
+		p.doubtIfUnheard(n)
 		return
 	}
 	why := fmt.Sprintf("the switch lost its controller at event %d, and may have flushed its flows", p.step.Origin.Event)

@@ -110,7 +110,9 @@ func (l *listing) gather() *model.SwitchDump {
 		case *openflow.FlowMonitorReply:
 			d.Rules = dumped(d.Rules)
 			for _, u := range m.Updates {
-				d.Rules = append(d.Rules, model.HeldRule{Rule: u.Rule, Age: -1})
+				if u.Table != internalTable {
+					d.Rules = append(d.Rules, model.HeldRule{Rule: u.Rule, Age: -1})
+				}
 			}
 		case *openflow.GroupDescReply:
 			d.Groups = append(dumped(d.Groups), m.Groups...)
@@ -169,7 +171,11 @@ func (l *listing) replayLater(n *model.Node, d *model.SwitchDump) {
 // load corrects a switch by a dump.
 func (p *Player) load(n *model.Node, d *model.SwitchDump) {
 	p.comparing(n, d.Rules != nil || d.Groups != nil || d.Meters != nil)
-	p.changed(n.Load(d, p.step.Origin))
+	changes := n.Load(d, p.step.Origin)
+	p.changed(changes)
+	if len(p.Nodes[n.Index].Connections) > 0 {
+		p.doubtAdded(n, changes)
+	}
 }
 
 func (p *Player) comparing(n *model.Node, rules bool) {

@@ -1,6 +1,7 @@
 package playback
 
 import (
+	"encoding/binary"
 	"fmt"
 	"time"
 
@@ -26,6 +27,10 @@ func (p *Player) message(n *model.Node, e *store.Event) {
 		(kind == openflow.TypeFeaturesReply || kind == openflow.TypeFlowMod || kind == openflow.TypePacketIn) &&
 		(!c.Info.Visit || !p.Nodes[n.Index].attended()) {
 		p.setStatus(n, func(s *model.Status) { s.MissToController = old })
+	}
+	if n.Switch.Config.MayAskOnMiss && !c.Info.Observer && !c.Info.Visit && kind != openflow.TypeHello {
+		p.changed(n.Configure(func(c *model.SwitchConfig) { c.MayAskOnMiss = false }))
+		p.setStatus(n, func(s *model.Status) { s.MissToController = message.Version < openflow.V13 })
 	}
 	if e.Kind == store.FromSwitch {
 		if f := p.survey.Nodes[n.Index]; f.HeldRules == e.ID {
@@ -71,6 +76,7 @@ func (p *Player) told(n *model.Node, sent sentUpdate, body any, origin model.Ori
 	changes := n.Accept(update, origin)
 	p.changed(changes)
 	p.expectEchoes(n, update, changes)
+	p.doubtAdded(n, changes)
 	m := p.Nodes[n.Index]
 	m.overtake(sent, origin.Time)
 	if mod, ok := update.(*flow.FlowMod); !ok || mod.Command == flow.Delete || mod.Command == flow.DeleteStrict {
@@ -115,8 +121,27 @@ func (p *Player) toSwitch(n *model.Node, c *connection, e *store.Event, refused 
 		*openflow.MeterConfigRequest, *openflow.PortDescRequest:
 		c.ask(e)
 		p.Nodes[n.Index].noListings = false
+	case *openflow.SetConfig:
+		if !c.Info.Observer {
+			p.setFragments(n, openflow.Config(*m))
+		}
+	case *openflow.SetAsync:
+		const idleTimeout = 1 << openflow.RemovedIdle
+		c.DeafAsPrimary, c.HearsAsSecondary = m.FlowRemoved.Primary&idleTimeout == 0, m.FlowRemoved.Secondary&idleTimeout != 0
+		p.doubtIfUnheard(n)
 	case *openflow.FlowMonitorCancel:
 		c.Monitors = false
+	}
+}
+
+// discardBundle forgets the bundle that a message, or the start of one, belongs to.
+func (c *connection) discardBundle(msg []byte) {
+	at := openflow.HeaderLength
+	if openflow.VersionOf(msg) == openflow.V13 {
+		at += 8 // the header of an extension
+	}
+	if len(msg) >= at+4 {
+		delete(c.Bundles, binary.BigEndian.Uint32(msg[at:]))
 	}
 }
 
@@ -145,8 +170,16 @@ func (p *Player) fromSwitch(n *model.Node, c *connection, e *store.Event) {
 	case *openflow.Error:
 		if !refusable(openflow.TypeOf(m.Request())) {
 			delete(c.Listings, origin.XID)
+		} else if m.Name == "OFPBFC_TIMEOUT" {
+			c.discardBundle(m.Request())
 		}
 		return
+	case *openflow.RoleReply:
+		p.setRole(n, c, m.Role)
+	case *openflow.RoleStatus:
+		p.setRole(n, c, m.Role)
+	case *openflow.GetConfigReply:
+		p.setFragments(n, openflow.Config(*m))
 	case *openflow.FeaturesReply:
 		if p.step.Message.Version < openflow.V13 {
 			p.load(n, &model.SwitchDump{Ports: append([]flow.Port{}, m.Ports...)})
@@ -166,8 +199,10 @@ func (p *Player) fromSwitch(n *model.Node, c *connection, e *store.Event) {
 	case *openflow.PortStatus:
 		if m.Reason == openflow.PortDeleted {
 			p.changed(n.RemovePort(m.Port.Number))
+		} else if p.step.Message.Version == openflow.V10 {
+			p.changed(n.SetPortStatus(m.Port, flow.Forwarding, origin))
 		} else {
-			p.changed(n.SetPort(m.Port, origin))
+			p.changed(n.SetPortStatus(m.Port, flow.Live, origin))
 		}
 	case *openflow.FlowRemoved:
 		p.removed(n, m)
@@ -221,15 +256,21 @@ func (p *Player) isSuccessor(n *model.Node, r *model.Rule, m *openflow.FlowRemov
 func (p *Player) monitored(n *model.Node, updates []openflow.FlowUpdate) {
 	for i := range updates {
 		u := &updates[i]
-		if u.Event <= openflow.FlowModified && p.isEcho(n, &u.Rule) {
+		if u.Table == internalTable || u.Event <= openflow.FlowModified && p.isEcho(n, &u.Rule) {
 			continue
 		}
 		switch u.Event {
 		case openflow.FlowInitial, openflow.FlowAdded, openflow.FlowModified:
 			p.changed(n.Hold(&model.HeldRule{Rule: u.Rule}, p.step.Origin))
+			if c := n.Switch.Config; c.FailedOpen && !c.Described { // nothing else will tell that a controller is back
+				p.changed(n.Configure(func(c *model.SwitchConfig) { c.FailedOpen = false }))
+			}
 		case openflow.FlowDeleted:
 			for _, r := range exactly(n, &u.Rule) {
 				p.changed(n.Remove(r))
+			}
+			if i == len(updates)-1 && u.Reason == openflow.RemovedDelete {
+				p.flushed(n, updates)
 			}
 		case openflow.FlowPaused:
 			if n.Status.Unknown == "" {
@@ -244,3 +285,7 @@ func (p *Player) monitored(n *model.Node, updates []openflow.FlowUpdate) {
 }
 
 const monitorPaused = "its flow monitor fell behind"
+
+// internalTable is where Open vSwitch keeps flows of its own, such as a bond's. Its flow monitor
+// reports them, and its dumps do not.
+const internalTable = 254

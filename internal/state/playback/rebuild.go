@@ -85,6 +85,7 @@ func (p *Player) dumpOf(n *model.Node) payload.SwitchDump {
 		TableNames: config.TableNames, PortNames: config.PortNames, Carried: carried,
 		Partial: partialOf(config), OpenFlow10: config.OpenFlow10,
 	}
+	settingsOf(config, &d)
 	for i, r := range n.Switch.Rules() {
 		d.Flows = append(d.Flows, ofctl.FormatRule(&r.Rule))
 		if r.Expiry != nil {

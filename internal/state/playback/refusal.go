@@ -146,3 +146,9 @@ func quoteTest(quote []byte) func(*request) bool {
 	sum := checksum(quote[:min(len(quote), quoted)])
 	return func(r *request) bool { return r.head == sum }
 }
+
+// failsOnlyThePacket reports whether an error is about the buffered packet that a flow-mod names. A
+// switch with buffers has made the change by then.
+func (f *nodeFacts) failsOnlyThePacket(e *openflow.Error) bool {
+	return e.Name == "OFPBRC_BUFFER_EMPTY" || e.Name == "OFPBRC_BUFFER_UNKNOWN" && f.Buffers
+}

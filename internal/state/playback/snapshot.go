@@ -50,6 +50,7 @@ func (p *Player) switchDump(n *model.Node, e *store.Event) error {
 	}))
 	p.load(n, d)
 	p.qualify(n, &text)
+	p.configure(n, &text)
 	if text.Carried != nil {
 		p.carryOn(n, d, text.Carried)
 	}

@@ -56,6 +56,7 @@ type nodeFacts struct {
 	Handshake                       // of a switch that is seen from there
 	Ports         map[string]uint32 // the last number of each name; 0 on a router
 	PortsListed   bool
+	Buffers       bool      // it can keep packets for its controller
 	HasVMs        bool      // some port has had an iface-id
 	Asked         time.Time // when it last sent its controller a host's packet
 	Answered      bool      // the controller has answered such a packet
@@ -243,7 +244,7 @@ func (s *survey) heard(f *nodeFacts, e *store.Event) {
 		message, _ := openflow.Decode(e.Data) // one that does not decode has no Body
 		switch m := message.Body.(type) {
 		case *openflow.Error:
-			if event := f.channel(e.Conn).refused(message.XID, m.Request(), e.Time); event != 0 {
+			if event := f.channel(e.Conn).refused(message.XID, m.Request(), e.Time); event != 0 && !f.failsOnlyThePacket(m) {
 				s.Refusals[event] = m.Error()
 			}
 		case *openflow.PacketIn:
@@ -251,7 +252,7 @@ func (s *survey) heard(f *nodeFacts, e *store.Event) {
 				s.packet(f, flow.PortID(m.InPort), m.Data, e)
 			}
 		case *openflow.FeaturesReply:
-			f.DatapathID = m.DatapathID
+			f.DatapathID, f.Buffers = m.DatapathID, m.Buffers > 0
 			s.ports(f, e, message.Version < openflow.V13, m.Ports...)
 		case *openflow.PortDescReply:
 			s.ports(f, e, true, m.Ports...)

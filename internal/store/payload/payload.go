@@ -88,6 +88,13 @@ type SwitchDump struct {
 	Partial *Partial `json:"partial,omitempty"`
 	// OpenFlow10 says that Flows was dumped in OpenFlow 1.0, which leaves out the actions that it lacks.
 	OpenFlow10 bool `json:"openflow10,omitempty"`
+	// Bridge is what the database says of the switch as a whole, and Hidden what OpenFlow does not show.
+	Bridge *Bridge `json:"bridge,omitempty"`
+	Hidden *Hidden `json:"hidden,omitempty"`
+	// Fragments is the handling of IP fragments as ovs-ofctl names it: normal, drop, reassemble or nx-match.
+	Fragments string `json:"fragments,omitempty"`
+	// Miss, if not nil, has every table that is set to continue or to drop on a miss.
+	Miss map[uint8]flow.Miss `json:"miss,omitzero"`
 	// Gone says that the switch no longer exists.
 	Gone bool `json:"gone,omitempty"`
 	// Carried is set in the dumps that open a trace which was cut.
@@ -154,4 +161,28 @@ type Interface struct {
 	// Works is evidence that the port is up whatever it reports, as a port does that was moved
 	// into another namespace.
 	Works bool `json:"works,omitempty"`
+
+	// Native says that VLANMode was not seen, and must be native-tagged or native-untagged.
+	Native bool `json:"native,omitempty"`
+	// Fault names the protocol that has found the link unusable: BFD, CFM or LACP.
+	Fault string `json:"fault,omitempty"`
+	// Speaks lists the protocols whose frames the switch itself takes at this port: bfd, cfm, lacp, lldp.
+	Speaks []string `json:"speaks,omitzero"`
+	// STP is "forwarding", "blocking" or "off" on a bridge that runs a spanning tree, where that is known.
+	STP string `json:"stp,omitempty"`
+	// BondMode is as in the database, where that is known. Backup marks all but the bond's active member.
+	BondMode string `json:"bond_mode,omitempty"`
+	Backup   bool   `json:"backup,omitempty"`
+	// Negotiated says that the bond relies on LACP. AllActive says that its backups take multicast.
+	Negotiated bool `json:"negotiated,omitempty"`
+	AllActive  bool `json:"all_active,omitempty"`
+	// NoPeer, if not empty, says why a patch port leads nowhere.
+	NoPeer       string `json:"no_peer,omitempty"`
+	Protected    bool   `json:"protected,omitempty"`
+	PriorityTags bool   `json:"priority_tags,omitempty"`
+	// MirrorIn and MirrorOut name a mirror that copies what comes in or leaves by the port, and
+	// MirrorOnly says that the port is reserved for such copies.
+	MirrorIn   string `json:"mirror_in,omitempty"`
+	MirrorOut  string `json:"mirror_out,omitempty"`
+	MirrorOnly bool   `json:"mirror_only,omitempty"`
 }

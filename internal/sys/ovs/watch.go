@@ -87,3 +87,19 @@ func (r Row) Pairs(column string) map[string]string {
 	}
 	return pairs
 }
+
+// Words returns a column as ovs-vsctl would split it: the elements of a set, the keys and values of a
+// map in turn, or a value alone.
+func (r Row) Words(column string) []string {
+	words := []string{}
+	if tagged, _ := r[column].([]any); len(tagged) == 2 && tagged[0] == "map" {
+		for key, value := range r.Pairs(column) {
+			words = append(words, key, value)
+		}
+		return words
+	}
+	for _, element := range Elements[any](r, column) {
+		words = append(words, fmt.Sprint(element))
+	}
+	return words
+}

@@ -159,7 +159,7 @@ func (c *Checker) deadSubnets() bdd.Set {
 func (c *Checker) unknownGoal(final bool) graph.Goal {
 	return func(v *graph.Vertex, exit *step.Exit) bool {
 		node := v.At().Node
-		awaited := exit.Why == step.NotSeen || exit.Why == step.NotDumped && node.KnownFrom != 0 && !c.Known[node]
+		awaited := exit.Why == step.NotSeen || exit.Why == step.NotDumped && node.KnownFrom != 0 && !c.Known[node] && node.WhyUnknown() != ""
 		return exit.Outcome() == step.Unknown && (final || !awaited)
 	}
 }

@@ -64,7 +64,8 @@ func AppendTouches(touches []Touch, changes []model.Change) (_ []Touch, ok bool)
 }
 
 func ConfiguredAlike(a, b *model.Port) bool {
-	return a.Config&^flow.PortDown == b.Config&^flow.PortDown && a.State&flow.Blocked == b.State&flow.Blocked && reflect.DeepEqual(a.Interface, b.Interface)
+	return a.NotLive == b.NotLive && a.Listening == b.Listening && a.Config&^flow.PortDown == b.Config&^flow.PortDown &&
+		a.State&flow.Blocked == b.State&flow.Blocked && reflect.DeepEqual(a.Interface, b.Interface)
 }
 
 // appendUsers appends the rules that lead to a group, directly or through others.

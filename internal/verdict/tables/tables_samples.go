@@ -213,7 +213,7 @@ func (s *sampleChecker) expect(p *trace.Probe) (e expectation, known bool) {
 				e.rules = append(e.rules, rule)
 			}
 		}
-		e.exact = e.exact && len(hop.Remarks) == 0
+		e.exact = e.exact && len(hop.Remarks) == 0 && !slices.ContainsFunc(path.Hops[0].Uses(), mayRecirculate)
 	}
 	for assumption := range engine.Assumed {
 		if assumption.Node == node && assumption.What == step.ConnectionState {
@@ -240,4 +240,17 @@ func (e expectation) allows(sample *payload.Sample) bool {
 	stray := func(port string) bool { return !slices.Contains(e.ports, port) && !slices.Contains(e.unseen, port) }
 	missed := func(port string) bool { return !slices.Contains(sample.OutPorts, port) }
 	return !slices.ContainsFunc(sample.OutPorts, stray) && (!e.exact || !slices.ContainsFunc(e.ports, missed))
+}
+
+// mayRecirculate reports whether Open vSwitch may need a second pass after a rule. A sample tells only of the first.
+func mayRecirculate(use step.Use) (may bool) {
+	if use.Rule != nil {
+		flow.Walk(use.Rule.Actions, func(action flow.Action) {
+			switch action.(type) {
+			case flow.PopMPLS, flow.ToGroup:
+				may = true
+			}
+		})
+	}
+	return may
 }
