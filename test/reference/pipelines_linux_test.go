@@ -124,15 +124,17 @@ func (p *pipelines) connectionState() string {
 	return pick(p.dice, states)
 }
 
-// vlanSettings returns the arguments of ovs-vsctl that give the ports random VLAN modes.
-func (p *pipelines) vlanSettings() (args []string) {
+// settings returns the arguments of ovs-vsctl that give the bridges and their ports random settings.
+func (p *pipelines) settings() (args []string) {
+	protects := p.oneIn(3)
 	for i, bridge := range bridges {
+		args = append(args, "--", "set", "bridge", bridge, fmt.Sprint("other_config:forward-bpdu=", p.oneIn(3)))
 		for _, number := range []int{1, 2, 3, 4, patchBack, patchOn} {
 			if number == patchBack && i == 0 || number == patchOn && i == len(bridges)-1 {
 				continue
 			}
 			args = append(args, "--", "set", "port", datapathPort(bridge, fmt.Sprint(number)),
-				"tag="+p.word("[]", "[]", "0", "1", "1", "2"), "trunks="+p.word("[]", "[]", "1", "0,2", "1,2,3"),
+				fmt.Sprint("protected=", protects && p.oneIn(2)), "tag="+p.word("[]", "[]", "0", "1", "1", "2"), "trunks="+p.word("[]", "[]", "1", "0,2", "1,2,3"),
 				"vlan_mode="+p.word("[]", "[]", "[]", "[]", "access", "trunk", "native-tagged", "native-untagged"))
 		}
 	}

@@ -69,6 +69,7 @@ func startBridges(t *testing.T) *ovstest.Switch {
 		s.Ofctl("add-tlv-map", bridge, "{class=0x102,type=0x80,len=4}->tun_metadata0")
 		s.Ofctl("-OOpenFlow13", "add-meter", bridge, "meter=1,pktps,band=type=drop,rate=1000000")
 	}
+	s.Vsctl("set", "interface", "br1p2", "bfd:enable=true") // with no partner, so that groups and bundles pass it over
 	s.Ofctl("mod-port", "br1", "3", "no-forward")
 	s.Ofctl("mod-port", "br2", "2", "no-receive")
 	s.Appctl("dpif/set-dp-features", bridges[0], "tnl_push_pop", "false") // so that tunnels need no underlay
@@ -78,9 +79,10 @@ func startBridges(t *testing.T) *ovstest.Switch {
 
 // install gives the bridges a random pipeline each, and returns their dumps.
 func install(s *ovstest.Switch, p *pipelines) map[string]string {
-	s.Vsctl(p.vlanSettings()...)
+	s.Vsctl(p.settings()...)
 	protocol := fmt.Sprint("-OOpenFlow", p.version)
 	for i, bridge := range bridges[:p.bridges] {
+		s.Ofctl("set-frags", bridge, p.word("normal", "normal", "normal", "drop", "nx-match"))
 		groups, flows := p.bridge(i)
 		s.OfctlInput("flow delete\ngroup delete\n"+groups, "-OOpenFlow15", "bundle", bridge, "-")
 		s.OfctlInput(flows, protocol, "add-flows", bridge, "-")

@@ -80,7 +80,7 @@ func (r *Pipeline) controlProtocol(t *step.Thread) string {
 func (r *Pipeline) runHidden(t *step.Thread, key *symbolic.Shape, at frame) (rest *step.Thread) {
 	node := r.At.Node
 	config := node.Switch.Config
-	if config.InBand != nil {
+	if config.InBand != nil && !config.FailedOpen {
 		r.ReadInPort = true
 		if !config.Inspected && !config.Bridge.InBandUnsure {
 			r.Assume(node, step.InBandNextHop, "")

@@ -136,6 +136,9 @@ var sosFolders = []string{
 
 // Find returns the databases' files in a folder of dumps or a sosreport, and in the folders of its machines.
 func Find(folder string) (paths []string) {
+	if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+		return nil // to open a pipe would wait for a writer
+	}
 	root, err := os.OpenRoot(folder) // the symbolic links of a sosreport may point at this machine's own files
 	if err != nil {
 		return nil

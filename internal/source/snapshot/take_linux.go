@@ -167,11 +167,7 @@ func (t *taker) planSwitches() {
 	vsctl := func(args ...string) []string {
 		return append([]string{"ovs-vsctl", "--db=unix:" + filepath.Join(dir, "db.sock")}, args...)
 	}
-	var lists []string
-	for _, table := range slices.Sorted(maps.Keys(vswitch.Columns)) {
-		lists = append(lists, "--", "--columns=_uuid,"+strings.Join(vswitch.Columns[table], ","), "list", table)
-	}
-	t.jobs = append(t.jobs, &job{file: t.Machine + ".vsctl", command: vsctl("show")}, &job{file: t.Machine + ".ovsdb", command: vsctl(lists...)})
+	t.jobs = append(t.jobs, &job{file: t.Machine + ".vsctl", command: vsctl("show")}, &job{file: t.Machine + ".ovsdb", command: vsctl(vswitch.ListArguments()...)})
 }
 
 // planHidden adds the jobs that the first dumps call for. The hidden flows come with all others, which

@@ -3,6 +3,8 @@
 package vswitch
 
 import (
+	"strings"
+	"maps"
 	"slices"
 	"strconv"
 )
@@ -178,4 +180,12 @@ func referred(ids []string, byID map[string]Row) (rows []Row) {
 		}
 	}
 	return rows
+}
+
+// ListArguments returns the arguments with which ovs-vsctl prints all of Columns.
+func ListArguments() (args []string) {
+	for _, table := range slices.Sorted(maps.Keys(Columns)) {
+		args = append(args, "--", "--columns=_uuid,"+strings.Join(Columns[table], ","), "list", table)
+	}
+	return args
 }

@@ -1,6 +1,7 @@
 package vswitch
 
 import (
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,12 +16,12 @@ var InternalFlow = regexp.MustCompile(`^\s*(?:table_id=(\d+), )?duration=\d+s, n
 // hiddenPriority matches a flow above OpenFlow's priorities. Its groups are the priority and the match.
 var hiddenPriority = regexp.MustCompile(`^priority=(\d{5,}),(.*?),?actions=`)
 
-// failOpenPriority lies beneath those of in-band control.
-const failOpenPriority = 70000
+// failOpenPriority is that of the flow which a bridge adds when it fails open.
+const failOpenPriority = 0xf0f0f0
 
 // Telling reports whether a line of "ovs-appctl bridge/dump-flows" may say something that OpenFlow does not.
 func Telling(line string) bool {
-	return strings.Contains(line, "mod_vlan_") || strings.Contains(line, "priority=70000,") || strings.Contains(line, "priority=1800")
+	return strings.Contains(line, "mod_vlan_") || strings.Contains(line, "priority=15790320,") || strings.Contains(line, "priority=1800")
 }
 
 // ReadHidden reads the output of "ovs-appctl bridge/dump-flows", or its telling lines.
@@ -41,7 +42,7 @@ func ReadHidden(text string) *payload.Hidden {
 		switch {
 		case priority == failOpenPriority:
 			h.FailedOpen = true
-		case priority > failOpenPriority:
+		case priority > math.MaxUint16:
 			h.InBand = append(h.InBand, rest[2])
 		case strings.Contains(m[2], "mod_vlan_") && m[1] == "":
 			h.Retags = append(h.Retags, strings.TrimPrefix(m[2], ","))

@@ -9,6 +9,7 @@ import (
 	"github.com/med/med/internal/codec/iproute"
 	"github.com/med/med/internal/codec/ofctl"
 	"github.com/med/med/internal/engine"
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/packet/routing"
@@ -203,6 +204,21 @@ func upOrDown(down bool) string {
 	return "up"
 }
 
+// portTrouble says what keeps a switch from using a port that is up, if anything does.
+func portTrouble(node *model.Node, port *model.Port) string {
+	switch {
+	case port.Dead || node.Switch == nil:
+		return ""
+	case facts.WhyNoPeer(node, port) != "":
+		return ", but " + facts.WhyNoPeer(node, port)
+	case facts.Blocked(port):
+		return ", but blocked"
+	case port.NotLive || port.Interface.Fault != "":
+		return ", but not live"
+	}
+	return ""
+}
+
 // DescribeObject puts something that a node holds into words.
 func DescribeObject(node *model.Node, object any) string {
 	switch o := object.(type) {
@@ -213,7 +229,7 @@ func DescribeObject(node *model.Node, object any) string {
 	case *model.Group:
 		return node.NamePorts(ofctl.FormatGroup(&o.Group))
 	case *model.Port:
-		return fmt.Sprintf("port %s is %s", node.PortID(o.Number), upOrDown(o.Dead))
+		return fmt.Sprintf("port %s is %s%s", node.PortID(o.Number), upOrDown(o.Dead), portTrouble(node, o))
 	case *routing.Link:
 		return strings.TrimSpace(fmt.Sprintf("link %s is %s %s", o.Name, upOrDown(o.Down || o.NoCarrier), iproute.FormatLinkSettings(*o)))
 	case *routing.Address:
