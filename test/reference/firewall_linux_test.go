@@ -405,4 +405,3 @@ func TestRandomFirewallsAgreeWithTheKernel(t *testing.T) {
 		h.compare(perSeed, counts)
 	})
 }
-

@@ -88,6 +88,22 @@ func tunnelled(kind, key, remote, ends, says string) example {
 	}, web, ends, says}
 }
 
+// configuredBy returns a bridge with the ports 1, 2, 3 and 9, and the output of ovs-vsctl for it.
+func configuredBy(flows, show, list, ends, says string) example {
+	return onSwitch(flows, "", ends, says).with("a.ports", ports("a")).
+		with("hv.vsctl", "Bridge a\n"+strings.ReplaceAll(show, "; ", "\n")).with("hv.ovsdb", strings.ReplaceAll(list, "; ", "\n"))
+}
+
+const bondOf2And3 = "Port bond; Interface a2; Interface a3"
+
+// recirculating returns flows that pass through ct so many times.
+func recirculating(passes int) (flows string) {
+	for table := range passes {
+		flows += fmt.Sprintf("table=%d,ip actions=ct(table=%d); ", table, table+1)
+	}
+	return flows + fmt.Sprintf("table=%d actions=2", passes)
+}
+
 var examples = map[string]example{
 	"Registers":            onSwitch("actions=load:2->NXM_NX_REG3[],push:NXM_NX_XXREG0[0..7],pop:OXM_OF_METADATA[0..7],resubmit(,1); table=1,metadata=2 actions=2", "", "a:2", ""),
 	"Rewrites":             onSwitch("actions=mod_tp_dst:8080,2", "", "a:2", "tp_dst=8080"),
@@ -107,7 +123,19 @@ var examples = map[string]example{
 		"hv.vsctl": vsctl("a", "patch", "peer=b9") + vsctl("b", "patch", "peer=a9"), "a.ports": ports("a"), "b.ports": ports("b"),
 		"a.flows": "actions=set_field:1->reg0,set_field:1->pkt_mark,9", "b.flows": "reg0=0,pkt_mark=1 actions=2",
 	}, web, "b:2", ""},
-	"Tunnels":         tunnelled("vxlan", "flow", "192.0.2.2", "b:2", ""),
+	"Tunnels":  tunnelled("vxlan", "flow", "192.0.2.2", "b:2", ""),
+	"Liveness": configuredBy("actions=bundle(eth_src,0,active_backup,ofport,members:2,3)", `Port a2; Interface a2; bfd_status: {forwarding="false"}`, "", "a:3", ""),
+	"Bonds of a switch": configuredBy("actions=NORMAL", bondOf2And3,
+		`name: bond; bond_mode: []; bond_active_slave: "02:00:00:00:00:03"; _uuid: 1; name: a3; ofport: 3; mac_in_use: "02:00:00:00:00:03"`, "a:3 a:9", ""),
+	"Spanning trees": configuredBy("actions=FLOOD", "Port a2; Interface a2", "name: a; stp_enable: true; _uuid: 1; name: a2; vlan_mode: []; status: {stp_state=blocking}; rstp_status: {}", "a:3 a:9", ""),
+	"Failing open":   configuredBy("actions=drop", `Controller "unix:c"`, "", "a:2 a:3 a:9", "failed open"),
+	"In-band control": configuredBy("actions=drop", `Controller "tcp:10.1.0.1:80"; fail_mode: secure`, "", "a:2 a:3 a:9", "").
+		with("a.hidden", "duration=2s, n_packets=0, n_bytes=0, priority=180007,tcp,nw_dst=10.1.0.1,tp_dst=80,actions=NORMAL"),
+	"Protected ports": configuredBy("actions=2", "Port a1; Interface a1; Port a2; Interface a2", "name: a1; protected: true; name: a2; protected: true", "dropped", "protected"),
+	"`vlan-limit`": {files{
+		"a.flows": "actions=push_vlan:0x88a8,2", "b.flows": "priority=2,ip actions=2\npriority=1,dl_type=0x8100 actions=3", "topology.yaml": `links: [["a:2", "b:1"]]`,
+	}, web + ",dl_vlan=5", "b:3", "tp_dst=80"},
+	"Table misses":    onSwitch("table=2 actions=2", "", "a:2", "").with("a.tables", "OFPST_TABLE reply (OF1.2) (xid=0x2):\n table 0:\n config=continue\n tables 1...253: ditto"),
 	"Routes":          onRouter("10.0.0.0/8 dev eth1; 10.1.0.0/16 dev eth2 metric 5; blackhole 10.1.0.0/16 metric 9", nil, "a:eth2", "nw_ttl=63"),
 	"`ip rule`":       onRouter("default dev eth1; default dev eth2 table 7", files{"a.rules": "5: from all dport 80 lookup 7\n32766: from all lookup main"}, "a:eth2", ""),
 	"Dead links":      onRouter("default nexthop via 10.2.0.1 dev eth1 weight 1 dead linkdown nexthop via 10.3.0.1 dev eth2 weight 1", nil, "a:eth2", ""),
@@ -125,25 +153,38 @@ var examples = map[string]example{
 	"ECMP":               onRouter("default nexthop via 10.2.0.1 dev eth1 weight 1 nexthop via 10.3.0.1 dev eth2 weight 9", nil, "a:eth1 a:eth2", "hash"),
 	"Bonds":              onRouter("default dev bond0", links("eth0", "eth1;master bond0", "eth2;master bond0", "bond0;;bond mode 802.3ad"), "a:eth1 a:eth2", ""),
 
-	"`ct`":                           onSwitch("ip actions=ct(zone=3,table=1); table=1,ct_zone=3,ct_state=+trk+est actions=2", "", "a:2", "connection state").given("ct_next=trk|est"),
-	"NAT":                            onSwitch("ip actions=ct(commit,nat(dst=10.9.0.1-10.9.0.5)),resubmit(,1); table=1,ip,nw_dst=10.1.0.1 actions=2", "", "a:2", "nw_dst=10.9.0.1"),
-	"`nat` with no address":          onSwitch("ip actions=ct(nat),2", "", "a:2", "translate nothing"),
-	"`NORMAL`":                       onSwitch("actions=NORMAL", "", "a:2 a:3 a:9", "learnt nothing").with("a.ports", ports("a")),
-	"`learn`":                        onSwitch("actions=learn(table=1,output:NXM_OF_IN_PORT[]),resubmit(,1),2", "", "a:2", "learn actions"),
-	"Meters":                         onSwitch("actions=meter:1,2", "", "a:2", "meters"),
-	"A tunnel to an unknown machine": tunnelled("gre", "flow", "192.0.2.99", "a:9", "192.0.2.99 is not a machine of this source"),
-	"Firewalls":                      onRouter("default dev eth1", nil, "a:eth1", "firewall"),
-	"Linux bridges":                  onRouter("default dev br0", links("eth0", "eth1;master br0", "eth2;master br0", "br0;;bridge forward_delay 1500"), "a:eth1 a:eth2", "Linux bridge"),
+	"`ct`":                              onSwitch("ip actions=ct(zone=3,table=1); table=1,ct_zone=3,ct_state=+trk+est actions=2", "", "a:2", "connection state").given("ct_next=trk|est"),
+	"NAT":                               onSwitch("ip actions=ct(commit,nat(dst=10.9.0.1-10.9.0.5)),resubmit(,1); table=1,ip,nw_dst=10.1.0.1 actions=2", "", "a:2", "nw_dst=10.9.0.1"),
+	"`nat` with no address":             onSwitch("ip actions=ct(nat),2", "", "a:2", "translate nothing"),
+	"`NORMAL`":                          onSwitch("actions=NORMAL", "", "a:2 a:3 a:9", "learnt nothing").with("a.ports", ports("a")),
+	"`learn`":                           onSwitch("actions=learn(table=1,output:NXM_OF_IN_PORT[]),resubmit(,1),2", "", "a:2", "learn actions"),
+	"Meters":                            onSwitch("actions=meter:1,2", "", "a:2", "meters"),
+	"A tunnel to an unknown machine":    tunnelled("gre", "flow", "192.0.2.99", "a:9", "192.0.2.99 is not a machine of this source"),
+	"A controller of unknown version":   configuredBy("arp actions=2", `Controller "tcp:127.0.0.1"; is_connected: true`, "", "controller", "OpenFlow version"),
+	"A dump in OpenFlow 1.0":            onSwitch("NXST_FLOW reply (xid=0x4):; actions=drop", "", "dropped", "-O OpenFlow15"),
+	"A dumped `push_vlan`":              onSwitch("actions=push_vlan:0x8100,set_field:4101->vlan_vid,2", "", "a:2", "mod_vlan_vid").given("dl_vlan=3"),
+	"A tag and trunks":                  configuredBy("actions=NORMAL", "Port a1; tag: 10; trunks: [20]; Interface a1", "", "a:2 a:3 a:9", "list Port").given("dl_vlan=20"),
+	"A patch port to an unknown bridge": onSwitch("actions=9", "", "a:9", "patch port").with("a.ports", ports("a")).with("hv.vsctl", vsctl("a", "patch", "peer=b9")),
+	"QoS and policing":                  configuredBy("actions=2", "Port a1; Interface a1", "name: a1; ofport: 1; ingress_policing_rate: 10", "a:2", "policing"),
+	"Firewalls":                         onRouter("default dev eth1", nil, "a:eth1", "firewall"),
+	"Linux bridges":                     onRouter("default dev br0", links("eth0", "eth1;master br0", "eth2;master br0", "br0;;bridge forward_delay 1500"), "a:eth1 a:eth2", "Linux bridge"),
 	"A gateway with no known owner": onRouter("default via 10.2.0.1 dev eth1", files{
 		"b.routes": "default dev eth1", "topology.yaml": `links: [["a:eth1", "b:eth0"]]`,
 	}, "b:eth1", "the link's peer (10.2.0.1)"),
 
-	"Other actions":               onSwitch("actions=encap(nsh),2", "", "unknown", "encap"),
-	"Other fields":                onSwitch("tun_metadata9=1 actions=2", "", "unknown", "tun_metadata9"),
-	"A group that was not dumped": onSwitch("actions=group:1", "", "unknown", "group 1"),
-	"Other `ip rule` selectors":   onRouter("default dev eth1", files{"a.rules": "5: from all uidrange 0-5 lookup main"}, "unknown", "uidrange"),
-	"Encapsulating routes":        onRouter("default encap mpls 100 via 10.2.0.1 dev eth1", nil, "unknown", "mpls"),
-	"Too many paths":              onSwitch("actions=multipath(eth_src,0,modulo_n,5000,0,NXM_NX_REG0[]),2", "", "unknown", "4096"),
+	"Other actions":                       onSwitch("actions=encap(nsh),2", "", "unknown", "encap"),
+	"Other fields":                        onSwitch("tun_metadata9=1 actions=2", "", "unknown", "tun_metadata9"),
+	"A group that was not dumped":         onSwitch("actions=group:1", "", "unknown", "group 1"),
+	"Other `ip rule` selectors":           onRouter("default dev eth1", files{"a.rules": "5: from all uidrange 0-5 lookup main"}, "unknown", "uidrange"),
+	"Encapsulating routes":                onRouter("default encap mpls 100 via 10.2.0.1 dev eth1", nil, "unknown", "mpls"),
+	"Mirrors":                             configuredBy("actions=2", "", "name: a; fail_mode: secure; mirrors: [1]", "unknown", "list Mirror"),
+	"Other settings of `NORMAL`":          configuredBy("actions=NORMAL", "Port a1; vlan_mode: dot1q-tunnel; Interface a1", "", "unknown", "dot1q-tunnel"),
+	"In-band control that may be off":     configuredBy("actions=2", `Controller "tcp:10.1.0.1:80"; fail_mode: secure`, "", "unknown", "in-band"),
+	"A spanning tree that was not dumped": configuredBy("actions=2", "", "name: a; rstp_enable: true", "unknown", "list Port"),
+	"`flow-restore-wait`":                 configuredBy("actions=2", "", `other_config: {flow-restore-wait="true"}`, "unknown", "flow-restore-wait"),
+	"Tunnels without Ethernet":            tunnelled("gtpu", "flow", "192.0.2.2", "unknown", "gtpu"),
+	"Deep recirculation":                  onSwitch(recirculating(7), "", "unknown", "more than 6 passes"),
+	"Too many paths":                      onSwitch("actions=multipath(eth_src,0,modulo_n,5000,0,NXM_NX_REG0[]),2", "", "unknown", "4096"),
 }
 
 func (e example) run(t *testing.T) debugger.Paths {
@@ -201,12 +242,39 @@ func TestEachRowOfTheManualHolds(t *testing.T) {
 }
 
 func TestTunnelsCarryTheirKeys(t *testing.T) {
-	for _, kind := range []string{"geneve", "vxlan", "gre"} {
+	for _, kind := range []string{"geneve", "vxlan", "gre", "erspan", "stt"} {
 		tunnelled(kind, "flow", "192.0.2.2", "b:2", "").run(t)
 		tunnelled(kind, `"7"`, "192.0.2.2", "b:2", "").run(t)
 		tunnelled(kind, `"8"`, "192.0.2.2", "blackhole", "no tunnel port at 192.0.2.2").run(t)
 		tunnelled(kind, "flow", "flow", "blackhole", "no other machine in tun_dst").run(t)
 	}
+}
+
+func TestOtherReleasesOfOpenVSwitch(t *testing.T) {
+	onSwitch("actions=load:2->NXOXM_ET_REG19[],move:NXOXM_ET_XXREG4[]->NXM_NX_XXREG0[],resubmit(,1); table=1,reg3=2,xreg9=2,reg31=0 actions=2", "", "a:2", "").run(t)
+	onSwitch("actions=push_vlan:0x8100,set_field:10->vlan_vid,goto_table:1; table=1,dl_vlan=10 actions=strip_vlan,2", "", "a:2", "").run(t)
+}
+
+func TestOnlyTheUserspaceDatapathStopsAtSixPasses(t *testing.T) {
+	onSwitch(recirculating(6), "", "a:2", "").run(t)
+	configuredBy(recirculating(9), "datapath_type: system", "", "a:2", "").run(t)
+}
+
+func TestTunnelEndsAtThePortOfItsLocalAddress(t *testing.T) {
+	e := tunnelled("geneve", "flow", "192.0.2.2", "b:2", "")
+	e.files["hv2/hv2.vsctl"] += "Port b3\nInterface b3\ntype: geneve\noptions: {key=flow, local_ip=\"192.0.2.3\", remote_ip=\"192.0.2.1\"}\n"
+	e.run(t)
+}
+
+func TestPatchPortsJoinOnlyBridgesOfOneDatapath(t *testing.T) {
+	configuredBy("actions=9", "datapath_type: netdev; Port a9; Interface a9; type: patch; options: {peer=b9}; "+vsctl("b", "patch", "peer=a9"), "", "blackhole", "datapath type").run(t)
+}
+
+func TestOpenFlow10CompletesALaterListOfPorts(t *testing.T) {
+	later := "OFPST_PORT_DESC reply (OF1.5) (xid=0x2):\n" + ports("a")
+	old := "OFPST_PORT_DESC reply (xid=0x2):\n" + strings.Replace(ports("a"), "03\n     config:     0", "03\n     config:     NO_FLOOD", 1)
+	onSwitch("actions=FLOOD", "", "a:2 a:9", "").with("a.ports", later).with("a.ports10", old).run(t)
+	onSwitch("actions=FLOOD", "", "a:2", "STP_FORWARD").with("a.ports", later).with("a.ports10", strings.Replace(old, "state:      0", "state:      STP_FORWARD", 2)).run(t)
 }
 
 var choice = regexp.MustCompile(`^choice |^a tie`)

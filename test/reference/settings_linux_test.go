@@ -46,7 +46,7 @@ const (
 
 var configurations = map[string]configured{
 	"BFD":            {failover + "vsctl set interface br0p2 bfd:enable=true", `forwarding="false"`, []string{"1,ip", "1,arp", "2,udp,udp_dst=3784"}, ""},
-	"CFM":            {failover + "vsctl set interface br0p2 cfm_mpid=1 other_config:cfm_interval=10", "cfm_fault: true", []string{"1,ip", "1,arp"}, ""},
+	"CFM":            {failover + "vsctl set interface br0p2 cfm_mpid=1 other_config:cfm_interval=10", "cfm_fault           : true", []string{"1,ip", "1,arp"}, ""},
 	"LACP is down":   {bond + "vsctl set port bond lacp=active", "", []string{"1" + unicast, "2" + unicast}, ""},
 	"no LACP":        {bond + "vsctl set port bond bond_mode=balance-tcp", "", []string{"1" + unicast, "2" + unicast}, ""},
 	"active-backup":  {bond + "appctl bond/set-active-member bond br0p3", "", []string{"1" + unicast, "2" + unicast, "3" + unicast}, ""},
@@ -86,7 +86,7 @@ func (c configured) start(t *testing.T) *ovstest.Switch {
 		}
 	}
 	// ovs-vswitchd reports the state of ports after it has answered for a change, so it takes two more.
-	for tries := 0; tries < 2 || !strings.Contains(s.Vsctl("show")+s.Vsctl("list", "Port"), c.settled); tries++ {
+	for tries := 0; tries < 2 || !strings.Contains(s.Vsctl("list", "Port", "--", "--columns=cfm_fault,bfd_status", "list", "Interface"), c.settled); tries++ {
 		if s.Vsctl("set", "bridge", "br0", fmt.Sprint("external_ids:try=", tries)); tries > 500 {
 			t.Fatalf("the database never showed %s", c.settled)
 		}
@@ -130,7 +130,9 @@ func (c configured) compare(t *testing.T, s *ovstest.Switch, source string, stat
 	}
 	said := describe(paths.Paths)
 	if c.unknown != "" {
-		if !slices.ContainsFunc(paths.Paths, func(p debugger.Path) bool { return p.Outcome == debugger.Unknown && strings.Contains(p.Reason, c.unknown) }) {
+		if !slices.ContainsFunc(paths.Paths, func(p debugger.Path) bool {
+			return p.Outcome == debugger.Unknown && strings.Contains(p.Reason, c.unknown)
+		}) {
 			t.Errorf("%s, %s: no unknown names %s:\n%s", source, packet, c.unknown, said)
 		}
 		return
@@ -159,4 +161,56 @@ func TestFailingOpenIsRecorded(t *testing.T) {
 	})
 	c.compare(t, s, "recording", recorded, "in_port=3,ip")
 	c.compare(t, s, "snapshot", snapshotOf(t, s), "in_port=3,ip")
+}
+
+// recordingOf records a switch while during runs, and returns the state at the end.
+func recordingOf(t *testing.T, s *ovstest.Switch, during func()) *replay.State {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	path := filepath.Join(t.TempDir(), "r.med")
+	recording := monitor.Recording{OpenVSwitch: s.Dir, Report: func(monitor.Status) {
+		if ctx.Err() == nil {
+			during()
+			stop()
+		}
+	}}
+	if err := recording.Record(ctx, path); err != nil {
+		t.Fatal(err)
+	}
+	return dumptest.Load(t, path)
+}
+
+func TestUnannouncedChangesAreRecorded(t *testing.T) {
+	c := configured{commands: "ofctl add-flow br0 table=1,actions=3"}
+	s := c.start(t)
+	recorded := recordingOf(t, s, func() {
+		s.Ofctl("-OOpenFlow11", "mod-table", "br0", "0", "continue")
+		s.Ofctl("add-flow", "br0", "dl_vlan=5,actions=mod_vlan_pcp:3,2")
+		s.Ofctl("add-flow", "br0", "in_port=2,actions=mod_vlan_vid:7,1")
+		s.Ofctl("set-frags", "br0", "drop")
+	})
+	for _, packet := range []string{"1,ip", "1,ip,nw_frag=first", "2,ip,dl_vlan=6"} {
+		c.compare(t, s, "recording", recorded, "in_port="+packet)
+	}
+}
+
+func TestFlowsOfABondAreNotRecorded(t *testing.T) {
+	s := configured{commands: normal}.start(t)
+	s.AddBridge("br1")
+	recorded := recordingOf(t, s, func() {
+		for _, names := range [][]any{{"br0", "a", "b"}, {"br1", "b", "a"}} {
+			s.Vsctl(strings.Fields(fmt.Sprintf("add-bond %s %s %[2]s1 %[2]s2 lacp=active bond_mode=balance-tcp "+
+				"-- set interface %[2]s1 type=patch options:peer=%[3]s1 -- set interface %[2]s2 type=patch options:peer=%[3]s2", names...))...)
+		}
+		for tries := 0; strings.Count(s.Appctl("bridge/dump-flows", "br0"), "table_id=254") < 256; tries++ {
+			if time.Sleep(20 * time.Millisecond); tries > 500 {
+				t.Error("the bond added no flows")
+				return
+			}
+			s.Appctl("netdev-dummy/receive", "br0p1", "eth(src=02:00:00:00:00:01,dst=02:00:00:00:00:02),eth_type(0x1234)")
+		}
+	})
+	if rules, _, err := recorded.Rules("br0"); err != nil || len(rules) != 1 {
+		t.Errorf("br0 holds %d rules: %v", len(rules), err)
+	}
 }

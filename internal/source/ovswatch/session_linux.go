@@ -140,9 +140,13 @@ func (s *session) follow(stop <-chan struct{}) {
 				return
 			}
 			if s.receive(msg); stop == nil && openflow.TypeOf(msg) == openflow.TypeBarrierReply && openflow.XID(msg) == last {
+				s.inspector.hiddenRest, s.inspector.missRest = time.Time{}, time.Time{}
+				s.describe() // what has changed unannounced since the last poll
+				s.emit()
 				s.fail(errStopped)
 			}
 		case <-stop:
+			s.send(&openflow.GetConfigRequest{})
 			s.send(&openflow.BarrierRequest{})
 			stop, last, patience = nil, s.lastXID, time.After(stopPatience)
 		case <-patience:
