@@ -1,8 +1,10 @@
 // Package picture lays a network out and draws it as SVG, for the page, the report and
 // "med topology". The same nodes and wiring, in any order, give the same picture.
 //
-// The layout is our own: tiers for a fabric, least stress for a ring, mesh or tree, and a frame for
-// each machine. Two libraries were tried on 500 nodes. Graphviz as WebAssembly (goccy/go-graphviz)
+// The layout is our own: tiers for a fabric, circles for rings and trees, least stress for a mesh,
+// and a frame for each machine.
+//
+// Two libraries were tried on 500 nodes. Graphviz as WebAssembly (goccy/go-graphviz)
 // adds 9 MB to the program and takes over a second. Gonum's Isomap takes as long, and puts 470 nodes of a
 // tree on top of others. Neither finds a fabric's tiers, as links have no direction.
 package picture
@@ -58,7 +60,7 @@ type Map struct {
 	nodes         []*box
 	wires         []*wire
 	frames        []*frame
-	tunnels       []tunnel
+	tunnels       []Tunnel
 	byName        map[string]*box
 	wiresAt       map[network.Endpoint][]*wire
 	hostsAt       map[network.Endpoint][]*host
@@ -104,6 +106,10 @@ func Lay(nodes []network.Node, topology network.Topology, tunnels ...Tunnel) *Ma
 		all = placeMachines(ranked)
 	} else {
 		all = placeAll(ranked, componentGap)
+	}
+	if len(tunnels) > 0 {
+		all.shift(point{0, tunnelRoom})
+		all.extent.y += tunnelRoom
 	}
 	all.shift(point{margin, margin})
 	for _, v := range ranked {
@@ -207,7 +213,7 @@ func placeComponent(component []*vertex) point {
 	tiers := tiersOf(component)
 	orderEdge(tiers)
 	edge, x := tiers[0], 0.0
-	if !suitsTiers(component, edge) {
+	if !suitsTiers(component, tiers) {
 		return placeFreely(component)
 	}
 	pitch, leastGap := max(nodeGap, 330/float64(len(edge))-edge[0].cellWidth()), float64(minTierGap) // a small network gets air

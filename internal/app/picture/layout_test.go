@@ -202,7 +202,10 @@ func TestRingsAndMeshesCanBeRead(t *testing.T) {
 				}
 			}
 		}
-		if name != "tree" && (hidden > 0 || crossings > 0 && name != "mesh") {
+		if slices.ContainsFunc(m.nodes, func(n *box) bool { return !n.free }) {
+			t.Errorf("%s is drawn in rows", name)
+		}
+		if crossings > map[string]int{"mesh": 35, "tree": 10}[name] || hidden > 0 {
 			t.Errorf("%s: %d links cross, and %d pass under a node", name, crossings, hidden)
 		}
 	}

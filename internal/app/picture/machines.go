@@ -20,11 +20,6 @@ type Tunnel struct {
 	Kind string
 }
 
-type tunnel struct {
-	Tunnel
-	curve
-}
-
 // A frame surrounds the nodes of one machine. Its point is its upper left corner.
 type frame struct {
 	point
@@ -126,7 +121,7 @@ func (m *Map) addTunnels(tunnels []Tunnel) {
 		if a == nil || b == nil {
 			continue
 		}
-		m.tunnels = append(m.tunnels, tunnel{t, tunnelBetween(a, b)})
+		m.tunnels = append(m.tunnels, t)
 		for _, end := range [...]*box{a, b} {
 			if f := frames[end.machine]; f != nil {
 				f.tunnels++
@@ -135,12 +130,38 @@ func (m *Map) addTunnels(tunnels []Tunnel) {
 	}
 }
 
-// tunnelBetween arches over what lies between two nodes, and is the same curve in both directions.
-func tunnelBetween(a, b *box) curve {
-	const leastArch, mostArch = 90, 150
-	side := math.Copysign(1, cmp.Or(b.x-a.x, b.y-a.y))
-	control := bowed(a.point, b.point, side*min(mostArch, leastArch+math.Abs(b.x-a.x)/14)).control
-	return curve{a.rim(control), control, b.rim(control)}
+// tunnelBetween returns the flattest arch that passes under the fewest other nodes. It is the same in both directions.
+func (m *Map) tunnelBetween(a, b *box) curve {
+	if cmp.Or(cmp.Compare(a.x, b.x), cmp.Compare(a.y, b.y)) > 0 {
+		back := m.tunnelBetween(b, a)
+		return curve{back.to, back.control, back.from}
+	}
+	const samples, clearance = 40, 8
+	var best curve
+	fewest := math.MaxInt
+	for _, bow := range []float64{90, 140, 190, 240, 30, -30, -90, 300, -140, 360, -190, -240} {
+		control := bowed(a.point, b.point, bow).control
+		c, hits := curve{a.rim(control), control, b.rim(control)}, 0
+		for i := range samples {
+			at, _ := c.along(float64(i) / samples)
+			if at.x < 0 || at.y < 0 || at.x > m.width || at.y > m.height || slices.ContainsFunc(m.nodes, func(n *box) bool {
+				top := n.y - n.height/2 - clearance
+				if n == a || n == b { // only its hosts are in the way
+					top = n.y + n.height/2 + hostDrop
+				}
+				return math.Abs(at.x-n.x) < n.width/2+clearance && at.y > top && at.y < n.y-n.height/2+n.cellHeight()+clearance
+			}) {
+				hits++
+			}
+		}
+		if hits < fewest {
+			best, fewest = c, hits
+		}
+		if hits == 0 {
+			break
+		}
+	}
+	return best
 }
 
 func (m *Map) drawMachines(c *canvas) {
@@ -156,6 +177,6 @@ func (m *Map) drawMachines(c *canvas) {
 		return
 	}
 	for _, t := range m.tunnels {
-		c.add(`<path class="link tunnel" d="%s"><title>%s tunnel, %s — %s</title></path>`+"\n", t.curve, t.Kind, t.Ends[0], t.Ends[1])
+		c.add(`<path class="link tunnel" d="%s"><title>%s tunnel, %s — %s</title></path>`+"\n", m.tunnelBetween(m.byName[t.Ends[0]], m.byName[t.Ends[1]]), t.Kind, t.Ends[0], t.Ends[1])
 	}
 }

@@ -247,7 +247,7 @@ func (p *painter) wayBetween(from, to trace.Hop) curve {
 	if from.Node == to.Node {
 		return p.curveBetween(p.byName[from.Node], p.byName[to.Node], 3)
 	}
-	return tunnelBetween(p.byName[from.Node], p.byName[to.Node])
+	return p.tunnelBetween(p.byName[from.Node], p.byName[to.Node])
 }
 
 func (p *painter) hops(hops []trace.Hop, class string) {

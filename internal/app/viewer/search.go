@@ -79,7 +79,7 @@ func parseQuery(search string, node *model.Node) query {
 		implied, _ := parse(given...)
 		for _, t := range q.packets.Terms {
 			if q.asked[t.Word] = t.Mask; len(valued) > 0 {
-				q.asked[t.Word] &^= implied.Term(int(t.Word)).Mask
+				q.asked[t.Word] &^= implied.Term(t.Word).Mask
 			}
 		}
 		break

@@ -2,6 +2,7 @@ package web
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -10,6 +11,8 @@ import (
 	"github.com/chromedp/cdproto/performance"
 	"github.com/chromedp/chromedp"
 
+	"github.com/med/med/internal/app/importer"
+	"github.com/med/med/internal/source/input"
 	"github.com/med/med/internal/testkit/testenv"
 )
 
@@ -63,11 +66,13 @@ func firstView(b *testing.B, path string, findings bool) {
 	}
 }
 
-// views times changes of the view, from the address to the paint.
-func views(b *testing.B, url string, fragment func(i int) string) {
+// views times changes of the view, from the address to the paint. With checked, it first waits for the checks.
+func views(b *testing.B, url string, checked bool, fragment func(i int) string) {
 	page := newTab(b)
 	page.visit(url)
-	awaitVerdicts(page)
+	if evaluate[bool](page, `(async () => { %s return true })()`, settled); checked {
+		awaitVerdicts(page)
+	}
 	var total, worst float64
 	must(chromedp.Call(page.ctx, performance.Enable, performance.EnableParams{TimeDomain: "threadTicks"}))
 	busy := page.processorSeconds()
@@ -86,10 +91,35 @@ func BenchmarkOutage(b *testing.B) {
 	b.Run("Move", func(b *testing.B) {
 		s := serve(b, capture)
 		seconds := int(s.server.outline().End.Sub(s.server.outline().Start).Seconds())
-		views(b, s.URL, func(i int) string { // all over the recording, with a packet and a table in view
+		views(b, s.URL, true, func(i int) string { // all over the recording, with a packet and a table in view
 			return fmt.Sprintf("at=%%2B%ds&from=e7&packet=in_port=1,ip,nw_dst=192.0.2.9&tab=node&node=a8", i*17%seconds)
 		})
 	})
+	b.Run("MoveWithMatrix", func(b *testing.B) {
+		views(b, serve(b, capture).URL, true, func(i int) string { return fmt.Sprintf("at=end-%ds&tab=reach", i*17%50) })
+	})
+}
+
+// BenchmarkCloud moves while the check is still running, as a user does.
+func BenchmarkCloud(b *testing.B) {
+	var inputs []input.Input
+	for _, name := range []string{"hv1.med", "hv2.med", "hv3.med", "db/ovnnb_db.db", "db/ovnsb_db.db"} {
+		inputs = append(inputs, input.Input{Path: testenv.Corpus(b, "incidents", "ovn-cloud", name)})
+	}
+	path := filepath.Join(b.TempDir(), "cloud.med")
+	must(importer.Import(b.Context(), path, inputs, importer.Options{}))
+	b.Run("FirstView", func(b *testing.B) { firstView(b, path, false) })
+	const packet = "in_port=3,tcp,dl_src=fa:16:3e:01:01:0b,dl_dst=fa:16:3e:01:01:01,nw_src=10.1.1.11,nw_dst=10.1.2.11,tp_dst=5432"
+	for _, view := range [][2]string{
+		{"Move", "tab=packet&from=hv1/br-int&packet=" + packet},
+		{"MoveWithTable", "tab=node&node=hv1/br-int&from=hv1/br-int&packet=" + packet},
+		{"MoveWithConnection", "tab=reach&client=web1&server=db&service=tcp/5432"},
+		{"MoveWithMatrix", "tab=reach"},
+	} {
+		b.Run(view[0], func(b *testing.B) {
+			views(b, serve(b, path).URL, false, func(i int) string { return fmt.Sprintf("at=end-%ds&%s", i*17%70, view[1]) })
+		})
+	}
 }
 
 func BenchmarkBigFabric(b *testing.B) {
@@ -98,12 +128,12 @@ func BenchmarkBigFabric(b *testing.B) {
 	const packet = "from=e100&packet=in_port=1,ip,nw_dst=10.1.2.3"
 	url := serve(b, path).URL
 	b.Run("Move", func(b *testing.B) {
-		views(b, url, func(i int) string { return fmt.Sprintf("at=%%2B%ds&%s&tab=packet", i%2*10, packet) })
+		views(b, url, true, func(i int) string { return fmt.Sprintf("at=%%2B%ds&%s&tab=packet", i%2*10, packet) })
 	})
 	b.Run("MoveWithTable", func(b *testing.B) {
-		views(b, url, func(i int) string { return fmt.Sprintf("at=%%2B%ds&tab=node&node=e0", i%2*10) })
+		views(b, url, true, func(i int) string { return fmt.Sprintf("at=%%2B%ds&tab=node&node=e0", i%2*10) })
 	})
 	b.Run("Search", func(b *testing.B) {
-		views(b, url, func(i int) string { return fmt.Sprintf("tab=node&node=e0&search=10.1.%d.", i%256) })
+		views(b, url, true, func(i int) string { return fmt.Sprintf("tab=node&node=e0&search=10.1.%d.", i%256) })
 	})
 }

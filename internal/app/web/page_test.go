@@ -230,7 +230,7 @@ func TestReport(t *testing.T) {
 
 	// On paper nothing is folded or cut off, and no word is broken.
 	b.want("details", 0)
-	if listed := strings.Count(b.text("#finding-2 .destinations"), ","); listed < 300 {
+	if listed := strings.Count(b.text("#destinations-2"), ","); listed < 300 {
 		t.Errorf("only %d destinations are listed", listed)
 	}
 	must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Media: "print"}))

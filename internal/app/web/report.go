@@ -166,6 +166,9 @@ var meanings = map[verdict.Kind]string{
 	verdict.KindUnknown:   "what happens is not known",
 }
 
+// HasAppendix reports whether its destinations are too many to list in its section.
+func (s section) HasAppendix() bool { return phrase.Some(s.Packets) != strings.Join(s.Packets, ", ") }
+
 // Headline says who lost what or, where no host is known to have, which packets were hit.
 func (s section) Headline() string {
 	switch {

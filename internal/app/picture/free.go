@@ -9,8 +9,11 @@ import (
 // maxStressed is the largest component that is laid out by stress, whose work grows with the square.
 const maxStressed = 1500
 
+// airiness is how many times the room of its nodes a large component is given, at least.
+const airiness = 5
+
 // suitsTiers reports whether a component reads well in rows. Rings, meshes and wide trees do not.
-func suitsTiers(component []*vertex, edge []*vertex) bool {
+func suitsTiers(component []*vertex, tiers [][]*vertex) bool {
 	const smallest, widest = 4, 40
 	if len(component) < smallest || len(component) > maxStressed {
 		return true
@@ -20,11 +23,15 @@ func suitsTiers(component []*vertex, edge []*vertex) bool {
 		ends, flat = ends+v.degree(), flat+len(keep(v.neighbours, func(n *vertex) bool { return n.tier == v.tier }))
 	}
 	arched := false
-	for i, v := range edge {
-		arched = arched || slices.ContainsFunc(edge[min(i+2, len(edge)):], func(n *vertex) bool { return slices.Contains(v.neighbours, n) })
+	for _, tier := range tiers {
+		for i, v := range tier {
+			arched = arched || slices.ContainsFunc(tier[min(i+2, len(tier)):], func(n *vertex) bool { return slices.Contains(v.neighbours, n) })
+		}
 	}
-	sparse := ends < 4*len(component)
-	return !(arched && 4*flat >= ends || len(component) > smallest && isRing(component) || len(edge) > widest && sparse)
+	mesh := arched && 4*flat >= ends
+	ring := len(component) > smallest && isRing(component)
+	wideTree := len(tiers[0]) > widest && ends < 4*len(component)
+	return !mesh && !ring && !wideTree
 }
 
 func isRing(component []*vertex) bool {
@@ -50,8 +57,13 @@ func placeFreely(component []*vertex) point {
 			radius := unit / 2 / math.Sin(math.Pi/float64(n))
 			v.point = point{radius * sin, -radius * cos}
 		}
+	} else if ends < 2*n {
+		placeTree(component, size, unit)
 	} else {
-		for i, p := range leastStress(distances(component)) {
+		distance := distances(component)
+		points := leastStress(distance, guessAxes(distance))
+		unit = max(unit, size*math.Sqrt(airiness*float64(n)/area(points)))
+		for i, p := range points {
 			component[i].point = point{unit * p.x, unit * p.y}
 		}
 	}
@@ -94,30 +106,71 @@ func distances(component []*vertex) [][]float64 {
 	return all
 }
 
-// leastStress returns points whose distances are near to those given. It is stress majorization:
-// each point in turn moves to the weighted mean of where each other point would have it.
-func leastStress(distance [][]float64) []point {
-	const rounds = 60
-	farthest := func(score func(i int) float64) (best int) {
-		for i := range distance {
-			if score(i) > score(best) {
-				best = i
-			}
-		}
-		return best
+// area returns that of the square around some points.
+func area(points []point) float64 {
+	low, high := points[0], points[0]
+	for _, p := range points {
+		low, high = point{min(low.x, p.x), min(low.y, p.y)}, point{max(high.x, p.x), max(high.y, p.y)}
 	}
-	// The first guess has two axes, each between two vertices that lie far apart. It keeps a grid from folding.
-	west := farthest(func(i int) float64 { return distance[0][i] })
-	east := farthest(func(i int) float64 { return distance[west][i] })
-	north := farthest(func(i int) float64 {
-		return min(distance[west][i], distance[east][i]) + distance[farthestFrom(distance[i])][i]
-	})
-	south := farthest(func(i int) float64 { return distance[north][i] + min(distance[west][i], distance[east][i]) })
-	points := make([]point, len(distance))
+	return math.Pow(max(high.x-low.x, high.y-low.y, 1), 2)
+}
+
+// highest returns the first of the numbers below n with the highest score.
+func highest(n int, score func(i int) float64) (best int) {
+	for i := range n {
+		if score(i) > score(best) {
+			best = i
+		}
+	}
+	return best
+}
+
+// guessAxes places vertices along two axes, each between two that lie far apart. It keeps a grid from folding.
+func guessAxes(distance [][]float64) []point {
+	n := len(distance)
+	west := highest(n, func(i int) float64 { return distance[0][i] })
+	east := highest(n, func(i int) float64 { return distance[west][i] })
+	aside := func(i int) float64 { return min(distance[west][i], distance[east][i]) }
+	north := highest(n, func(i int) float64 { return aside(i) + slices.Max(distance[i]) })
+	south := highest(n, func(i int) float64 { return aside(i) + distance[north][i] })
+	points := make([]point, n)
 	for i := range points {
 		sin, cos := math.Sincos(float64(i)) // parts those that are alike
 		points[i] = point{(distance[west][i]-distance[east][i])/2 + cos/4, (distance[north][i]-distance[south][i])/2 + sin/4}
 	}
+	return points
+}
+
+// placeTree puts a tree's centre in the middle, and gives each branch a wedge by its number of leaves.
+func placeTree(tree []*vertex, size, unit float64) {
+	distance := distances(tree)
+	centre := highest(len(tree), func(i int) float64 { return -slices.Max(distance[i]) })
+	leaves := float64(len(keep(tree, func(v *vertex) bool { return v.degree() == 1 })))
+	// The leaves get two thirds of the room that they need on one circle, and so stand staggered.
+	step := max(unit, leaves*(size+nodeGap)/(3*math.Pi)/slices.Max(distance[centre]))
+	var placed float64
+	var place func(v, parent *vertex, radius float64)
+	place = func(v, parent *vertex, radius float64) {
+		first := placed
+		for _, n := range v.neighbours {
+			if n != parent {
+				place(n, v, radius+step)
+			}
+		}
+		if v.degree() == 1 {
+			placed++
+			radius += math.Mod(placed, 2) * (size + nodeGap)
+		}
+		sin, cos := math.Sincos(math.Pi * (first + placed) / leaves)
+		v.point = point{radius * cos, radius * sin}
+	}
+	place(tree[centre], nil, 0)
+}
+
+// leastStress moves points until their distances are near to those given. It is stress majorization:
+// each point in turn moves to the weighted mean of where each other point would have it.
+func leastStress(distance [][]float64, points []point) []point {
+	const rounds = 40
 	for range rounds {
 		for i, p := range points {
 			var sum point
@@ -134,8 +187,6 @@ func leastStress(distance [][]float64) []point {
 	}
 	return points
 }
-
-func farthestFrom(row []float64) int { return slices.Index(row, slices.Max(row)) }
 
 // separate moves each vertex that covers another to the nearest free place. Those with most links stay.
 func separate(component []*vertex) {
