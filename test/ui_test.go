@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// The page itself is tested in a browser, in internal/web.
+// The page itself is tested in a browser, in internal/app/web.
 func TestUIServesUntilInterrupted(t *testing.T) {
 	cmd := medCommand(t, "ui", "../traces/samples/reroute.pcap", "--listen", "0")
 	out, err := cmd.StdoutPipe()

@@ -37,8 +37,8 @@ func newUICommand() *cobra.Command {
 		Use:     "ui SOURCE",
 		GroupID: groupAsk,
 		Short:   "See the network at any moment, and its findings, in a browser",
-		Long: `Serve a page with the source's timeline, findings, topology, packet paths and tables, until
-interrupted. It follows a recording in progress, and only reads.
+		Long: `Serve a page with the source's findings and who they hurt, its timeline and network, who reaches
+whom, packet paths and tables, until interrupted. It follows a recording in progress, and only reads.
 
 It listens on loopback unless told otherwise, and answers only to the token in the address
 that it prints. The traffic is not encrypted, so prefer an SSH tunnel.

@@ -86,7 +86,7 @@ func (w *wire) labelPorts(c *canvas) {
 		way, _ := w.leaving(end)
 		away := 24.0
 		if way.from.y-way.to.y > 2*nodeHeight {
-			away = 48 // clear of the tags above a node
+			away = 64 // clear of the tags above a node
 		}
 		at, _ := way.along(min(0.38, away/max(1, math.Hypot(way.to.x-way.from.x, way.to.y-way.from.y))))
 		c.add(`<text class="port" x="%.0f" y="%.0f">%s</text>`, at.x, at.y, end.Port)

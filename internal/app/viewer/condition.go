@@ -84,8 +84,15 @@ func wired(a, b model.End) bool {
 	if a.Node == nil || b.Node == nil || a.Node.Status.Absent || b.Node.Status.Absent {
 		return false
 	}
+	if isMissing(a) && isMissing(b) { // its ports are made later, or are gone
+		return false
+	}
 	wire := a.Node.Wires[a.Port]
 	return wire != nil && slices.Contains(wire.Peers, b)
+}
+
+func isMissing(end model.End) bool {
+	return end.Node.Status.PortsListed && end.Node.Ports[end.Port] == nil
 }
 
 func isDead(end model.End) bool {

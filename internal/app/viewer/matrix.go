@@ -51,7 +51,23 @@ type Access struct {
 
 // Survey returns who reaches whom at the viewer's moment.
 func (v *Viewer) Survey(ctx context.Context) (reach.Matrix, error) {
-	return reach.Survey(ctx, v.state(), "")
+	const most = 64
+	if v.reordered != nil || v.cursor.done == 0 {
+		return reach.Survey(ctx, v.state(), "")
+	}
+	last := v.cursor.steps[v.cursor.done-1]
+	key := fmt.Sprint(last.at.Time.UnixNano(), last.at.Event, last.after, v.faults())
+	if m, ok := v.surveys[key]; ok {
+		return m, nil
+	}
+	m, err := reach.Survey(ctx, v.state(), "")
+	if v.surveys == nil || len(v.surveys) == most {
+		v.surveys = map[string]reach.Matrix{}
+	}
+	if err == nil {
+		v.surveys[key] = m
+	}
+	return m, err
 }
 
 // Connection says whether connections work at the viewer's moment.

@@ -20,6 +20,7 @@ import (
 	"github.com/med/med/internal/store"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/races"
+	"github.com/med/med/internal/verdict/reach"
 	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
 )
@@ -41,6 +42,8 @@ type Viewer struct {
 	reordered *playback.State
 	listings  map[string]*listing // by node
 	tunnels   []picture.Tunnel
+	// surveys holds the last few matrices, by the state that each is of.
+	surveys map[string]reach.Matrix
 	// carried is the packet of the event that was traced last.
 	carried Traced
 	// largeEvents holds the words for dumps, which are slow to read again.
@@ -60,7 +63,7 @@ func (v *Viewer) Grow(ctx context.Context) error {
 	if err := v.Source.Grow(ctx); err != nil {
 		return err
 	}
-	v.Wiring = v.Topology()
+	v.Wiring, v.surveys = v.Topology(), nil // later events may revise what held
 	return v.Timeline.Extend(ctx, v.Source)
 }
 

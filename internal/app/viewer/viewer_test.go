@@ -222,6 +222,21 @@ func TestFirewallChangesAreByRule(t *testing.T) {
 	}
 }
 
+func TestLinkWithNeitherPortIsNotDown(t *testing.T) {
+	v := viewerOf(t, "reroute.pcap")
+	if err := v.MoveTo(t.Context(), ""); err != nil {
+		t.Fatal(err)
+	}
+	for i, end := range v.Wiring.Links[0] {
+		node, _ := v.network().Node(end.Node)
+		port, _ := node.NamedPort(end.Port)
+		delete(node.Ports, port)
+		if c := v.Condition(); slices.Contains(c.Dead, end) != (i == 0) || slices.Contains(c.Unwired, v.Wiring.Links[0]) != (i == 1) {
+			t.Errorf("without %d of its ports: %+v", i+1, c)
+		}
+	}
+}
+
 func TestDensityCountsEachEventOnce(t *testing.T) {
 	v := viewerOf(t, "reroute.pcap")
 	want, span := make([]uint64, 7), v.End.Sub(v.Start)

@@ -52,7 +52,6 @@ func (s *Server) answerAt(ctx context.Context, d *desk, answer answerer, query u
 	if front := s.published.Load(); d.Viewer == nil {
 		err = d.reopen(whole)
 	} else if d == &s.back && (d.Last < front.Last || d.Dropped < front.Cut || !d.Start.Equal(front.Start)) {
-		clear(s.surveys)
 		err = d.catchUp(whole)
 	}
 	if err == nil {

@@ -10,25 +10,16 @@ import (
 	"github.com/med/med/internal/verdict/reach"
 )
 
-// surveys keeps the last few matrices by their TIME, as one of each two that are compared seldom changes.
-type surveys map[string]reach.Matrix
-
-func (kept surveys) at(ctx context.Context, v *viewer.Viewer, at string) (reach.Matrix, viewer.Place, error) {
-	const most = 8
+// survey returns who reaches whom at a TIME.
+func survey(ctx context.Context, v *viewer.Viewer, at string) (reach.Matrix, viewer.Place, error) {
 	if err := v.MoveTo(ctx, at); err != nil {
 		return reach.Matrix{}, viewer.Place{}, err
 	}
 	place, err := v.Place()
-	if m, ok := kept[place.At]; ok || err != nil {
-		return m, place, err
+	if err != nil {
+		return reach.Matrix{}, place, err
 	}
 	m, err := v.Survey(ctx)
-	if len(kept) == most {
-		clear(kept)
-	}
-	if err == nil && place.Time.Before(v.End) { // later events may revise the last moment
-		kept[place.At] = m
-	}
 	return m, place, err
 }
 
@@ -41,7 +32,7 @@ type matrix struct {
 }
 
 func (s *Server) matrix(ctx context.Context, v *viewer.Viewer, query url.Values) (any, error) {
-	now, place, err := s.surveys.at(ctx, v, query.Get("at"))
+	now, place, err := survey(ctx, v, query.Get("at"))
 	if err != nil {
 		return refusal(matrix{Error: err.Error()}, err)
 	}
@@ -52,7 +43,7 @@ func (s *Server) matrix(ctx context.Context, v *viewer.Viewer, query url.Values)
 		return matrix{Error: "Compared with: " + err.Error()}, nil
 	}
 	var before *reach.Matrix
-	if old, then, err := s.surveys.at(ctx, v, since); err == nil && then.At != place.At && v.End.After(v.Start) {
+	if old, then, err := survey(ctx, v, since); err == nil && then.At != place.At && v.End.After(v.Start) {
 		before, m.Since = &old, then.Time
 	}
 	m.Grid = viewer.GridOf(now, before)

@@ -24,7 +24,7 @@ type recorderState struct {
 	State string `json:"state"`
 	// Quiet is the time up to which the trace has all that was seen.
 	Quiet time.Time `json:"quiet,omitzero"`
-	// Machines are those of a fleet, as the collector last told of them.
+	// Machines are a fleet's, or the sources of a single recorder.
 	Machines []tracefile.SourceStatus `json:"machines,omitempty"`
 	// Error says why the trace cannot be followed.
 	Error string `json:"error,omitempty"`

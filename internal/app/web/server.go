@@ -46,7 +46,6 @@ type Server struct {
 
 	// Questions about connections go to the back desk, so that they never hold up a move in time.
 	front, back desk
-	surveys     surveys // guarded by the back desk's lock
 }
 
 // What is published is what the front desk last knew of the whole source. It never changes.
@@ -59,7 +58,7 @@ type published struct {
 // NewServer starts to check a source, and to follow it if it is being recorded. It does not wait
 // for the check. Close the server before the source.
 func NewServer(ctx context.Context, source *load.Source, options Options) (*Server, error) {
-	s := &Server{options: options, findings: newBoard(), races: newBoard(), surveys: surveys{}}
+	s := &Server{options: options, findings: newBoard(), races: newBoard()}
 	if source.CanGrow() != nil {
 		s.fixed = source
 	}

@@ -81,7 +81,7 @@ func TestNarrowWindow(t *testing.T) {
 		for _, tab := range []string{"finding", "reach", "packet", "node"} {
 			b.click("#tab-"+tab, "")
 			b.see("#panel-"+tab, "")
-			b.wantWhole("html, header, footer, #event, #findings, #network, aside > section")
+			b.wantWhole("html, header, footer, #event, #condition, #findings, #network, aside > section")
 			b.shoot(fmt.Sprint("narrow-", width, "-", tab))
 		}
 	}

@@ -23,7 +23,7 @@ function item(finding) {
         {},
         finding.order ? "In some orders, " : "",
         finding.harms[0],
-        finding.harms.length > 1 && faint(`, and ${finding.harms.length - 1} more`),
+        finding.harms.length > 1 && faint(` (+${counted(finding.harms.length - 1, "group")})`),
       ),
     html("span", {}, html("span", { class: "kind" }, title), ` at ${some(finding.nodes, 4)}`),
     !isSnapshot() && faint(spanText(finding)),

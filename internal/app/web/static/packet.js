@@ -47,7 +47,7 @@ onClick("packet-clear", () => {
 
 subscribe(() => {
   const { view, drawing, moment } = state;
-  if (!drawing) return;
+  if (!drawing || view.tab !== "packet") return;
   setOptions(nodeField, drawing.node_names);
   const from = (moment?.trace?.at === view.packet && moment.trace.node) || view.from;
   if (isStale(form, [from, drawing.version])) nodeField.value = from || nodeField.value;

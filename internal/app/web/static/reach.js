@@ -74,7 +74,9 @@ function matrixParts({ error, rows, columns, cells, omitted, notes, since }) {
       changed > 0 && [html("span", { class: "label bad" }, "lost"), html("span", { class: "label way" }, "other change")],
     ),
     omitted > 0 && empty(`${omitted} more rows and columns are left out. “med reach” lists them.`),
-    noteList(notes ?? []),
+    notes &&
+      notes.length > 0 &&
+      html("details", {}, html("summary", {}, `${counted(notes.length, "note")} on what was assumed`), noteList(notes)),
   ];
 }
 

@@ -28,7 +28,7 @@ function machineList(machines = []) {
     html(
       "div",
       { id: "machines" },
-      html("h2", {}, "Machines", faint(` ${heard.length} of ${machines.length} heard`)),
+      html("h2", {}, "Sources", faint(` ${heard.length} of ${machines.length} heard`)),
       silent.map(({ name, down }) => notice("unsure", html("strong", {}, name), ` is not heard: ${down}`)),
       heard.length > 0 && html("p", {}, html("span", { class: "kind good" }, "● "), heard.join(", ")),
     )

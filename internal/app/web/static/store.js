@@ -83,12 +83,13 @@ function saveAddress() {
  * Asks the server. A failure is shown until the same kind of request succeeds.
  * @param {string} name
  * @param {Record<string, string | number>} parameters
+ * @param {AbortSignal} [signal]
  * @returns {Promise<any>} undefined after a failure
  */
-export async function ask(name, parameters = {}) {
+export async function ask(name, parameters = {}, signal = undefined) {
   const query = new URLSearchParams(Object.entries(parameters).flatMap(([key, value]) => (value ? [[key, String(value)]] : [])));
   try {
-    const response = await fetch(`api/${name}?${query}`);
+    const response = await fetch(`api/${name}?${query}`, { signal });
     if (response.ok) {
       const answer = await response.json();
       state.failures.delete(name);
@@ -96,6 +97,7 @@ export async function ask(name, parameters = {}) {
     }
     state.failures.set(name, await response.text());
   } catch {
+    if (signal?.aborted) return;
     state.failures.set(name, "MED does not answer, so this view may be out of date. Is “med ui” still running?");
   }
   notify();
@@ -177,15 +179,20 @@ const loadMoment = question("moment", async () => {
 /** Reports whether the view is of one connection. */
 export const showsConnection = () => Boolean(state.view.tab === "reach" && state.view.client && state.view.server);
 
+/** Ends a question about connections that is no longer wanted, as the next must wait for it. */
+let reaching = new AbortController();
+
 /** Answers about connections take longer, so they come after the moment that they are about. */
 const loadReach = question("reach", async () => {
   const { finding, client, server, service, since, network } = state.view;
   const at = goodTime;
+  reaching = new AbortController();
+  if (state.view.tab !== "reach") return;
   if (!showsConnection()) {
-    state.matrix = await ask("matrix", { at, finding, since });
+    state.matrix = await ask("matrix", { at, finding, since }, reaching.signal);
     return;
   }
-  const connection = await ask("connection", { at, finding, client, server, service, network });
+  const connection = await ask("connection", { at, finding, client, server, service, network }, reaching.signal);
   if (client === state.view.client && server === state.view.server && service === state.view.service)
     state.connection = connection;
 });
@@ -196,6 +203,7 @@ export function change(changes) {
   const after = { ...before, ...("at" in changes && { order: "" }), ...changes };
   if (after.client !== before.client || after.server !== before.server || after.service !== before.service)
     state.connection = undefined;
+  if (after.tab !== before.tab || after.client !== before.client) reaching.abort();
   if (after.tab !== "reach") [state.matrix, state.connection] = [undefined, undefined];
   [state.view, state.refusal] = [after, ""];
   saveAddress();
