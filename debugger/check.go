@@ -64,9 +64,30 @@ const (
 	KindPolicy = verdict.KindPolicy
 	// KindAmbiguous says that rules of equal priority overlap, and that it matters which wins.
 	KindAmbiguous = verdict.KindAmbiguous
+	// KindBlocked says that a rule or route drops, on purpose, connections that worked.
+	KindBlocked = verdict.KindBlocked
+	// KindLoss says that a fault or samples show packets lost that the tables deliver.
+	KindLoss = verdict.KindLoss
+	// KindMismatch says that one state contradicts itself.
+	KindMismatch = verdict.KindMismatch
 	// KindUnknown says that no verdict is possible for some packets.
 	KindUnknown = verdict.KindUnknown
 )
+
+// An Impact says which hosts could not reach which others, and on what services.
+type Impact = verdict.Impact
+
+// A Result says how connections fare: "works", "partly", "fails" or "unknown".
+type Result = verdict.Result
+
+// An Ending is the event that ended a finding.
+type Ending = verdict.Ending
+
+// A Loss is the evidence for a finding of [KindLoss].
+type Loss = verdict.Loss
+
+// Sampled is the sampled traffic that met a finding.
+type Sampled = verdict.Sampled
 
 // A NodeRule is a rule with the node that holds it.
 type NodeRule = verdict.NodeRule

@@ -5,6 +5,7 @@ import (
 
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict/diff"
+	"github.com/med/med/internal/verdict/failure"
 	"github.com/med/med/internal/verdict/tables"
 	"github.com/med/med/replay"
 )
@@ -42,6 +43,9 @@ type TableOptions = tables.Options
 
 // A TableReport says where switches do not hold, or do not do, what they were told.
 type TableReport = tables.TableReport
+
+// A LostSpare is a connection that still works, but by fewer ways.
+type LostSpare = failure.LostSpare
 
 // A TableDifference is a flow, a group or a meter that a switch does not hold as it was told.
 type TableDifference = tables.TableDifference

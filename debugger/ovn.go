@@ -11,7 +11,7 @@ type LogicalStep = logical.Step
 // A LogicalChange is a row of OVN's databases that differs, in a [Difference].
 type LogicalChange = ovn.Change
 
-// An Audit, in a [TableReport], compares what OVN's databases intend with what the chassis hold.
+// An Audit compares what OVN's databases intend with what the chassis hold, in a [TableReport].
 type Audit = logical.Audit
 
 // A Drift is where a chassis is not as OVN's databases intend.

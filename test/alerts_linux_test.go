@@ -40,12 +40,12 @@ func (p *routerPair) follow(trace string, args ...string) follower {
 	return follower{startProcess(p.t, p.r1, cmd), out.Name()}
 }
 
-// told returns what it has printed of one kind.
-func (f follower) told(kind verdict.Kind) (findings []verdict.Finding) {
+// told returns the loops that it has printed.
+func (f follower) loops() (findings []verdict.Finding) {
 	text, _ := os.ReadFile(f.out)
 	for line := range strings.Lines(string(text)) {
 		var finding verdict.Finding
-		if json.Unmarshal([]byte(line), &finding) == nil && finding.Kind == kind {
+		if json.Unmarshal([]byte(line), &finding) == nil && finding.Kind == verdict.KindLoop {
 			findings = append(findings, finding)
 		}
 	}
@@ -111,13 +111,13 @@ func TestAlertsOutlastTheRecorder(t *testing.T) {
 	patient.await("the recorder is back")
 	p.loop("del")
 	shows(`med_open_findings{kind="loop"} 0`)
-	eventually(t, "the end is printed", func() bool { return len(alerts.told(verdict.KindLoop)) >= 2 })
+	eventually(t, "the end is printed", func() bool { return len(alerts.loops()) >= 2 })
 	recorder.signal(syscall.SIGKILL)
 	_ = recorder.Wait()
 	eventually(t, "the recorder is missed again", func() bool { return strings.Count(patient.said(), "the recorder is gone") == 2 })
 	patient.signal(syscall.SIGTERM)
-	if _ = patient.Wait(); patient.ProcessState.ExitCode() != 3 || patient.told(verdict.KindLoop) != nil {
-		t.Errorf("with no recorder and only a brief loop: %v, %+v", patient.ProcessState, patient.told(verdict.KindLoop))
+	if _ = patient.Wait(); patient.ProcessState.ExitCode() != 3 || patient.loops() != nil {
+		t.Errorf("with no recorder and only a brief loop: %v, %+v", patient.ProcessState, patient.loops())
 	}
 	if report := medJSON[debugger.Report](t, 0, "check", p.path("t.med"), "--longer-than", "1h"); !slices.ContainsFunc(report.Notes, func(note string) bool {
 		return strings.Contains(note, "lasted 1h0m0s or less")
@@ -139,7 +139,7 @@ func TestAlertsOutlastTheRecorder(t *testing.T) {
 	recorder.stop()
 	alerts.signal(syscall.SIGTERM)
 	_ = alerts.Wait()
-	if loops := alerts.told(verdict.KindLoop); len(loops) != 4 || loops[0].ID != loops[1].ID || loops[2].ID != loops[3].ID || alerts.ProcessState.ExitCode() != 1 {
+	if loops := alerts.loops(); len(loops) != 4 || loops[0].ID != loops[1].ID || loops[2].ID != loops[3].ID || alerts.ProcessState.ExitCode() != 1 {
 		t.Errorf("two loops were told of as %+v, and it ended with %v", loops, alerts.ProcessState)
 	}
 }
@@ -161,7 +161,7 @@ func BenchmarkFleetAlert(b *testing.B) {
 				time.Sleep(1100*time.Millisecond + time.Duration(len(times))*13*time.Millisecond) // a finding of its own, at any phase of the heartbeat
 				began := time.Now()
 				p.loop(op)
-				eventually(b, "the loop is told of", func() bool { return len(alerts.told(verdict.KindLoop)) > len(times) })
+				eventually(b, "the loop is told of", func() bool { return len(alerts.loops()) > len(times) })
 				times = append(times, time.Since(began))
 			}
 		}

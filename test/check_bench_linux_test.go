@@ -13,7 +13,6 @@ import (
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/state/model"
-	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/testkit/testenv"
 	"github.com/med/med/replay"
 )
@@ -107,7 +106,7 @@ func BenchmarkTraceFiveHops(b *testing.B) {
 	}
 	const text = "in_port=1,tcp,nw_dst=192.0.2.9,tp_dst=443"
 	b.Run("model", func(b *testing.B) {
-		net := (*playback.State)(state).Network()
+		net := state.Network()
 		node, _ := net.Node("e7")
 		packet, _ := ofctl.ParsePacket(text)
 		engine := engine.New(facts.New(net))

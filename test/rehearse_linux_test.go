@@ -208,17 +208,17 @@ func TestRecordedChangesOfOVNAreRehearsed(t *testing.T) {
 func TestOVNCommandsActOnCopiesAlone(t *testing.T) {
 	t.Parallel()
 	needsOVN(t)
-	real := ovntest.Start(t)
-	real.Do("lr-add ra", "lr-route-add ra 10.3.0.0/16 10.255.0.2")
-	remote := "unix:" + filepath.Join(real.Dir(), "ovnnb_db.sock")
+	actual := ovntest.Start(t)
+	actual.Do("lr-add ra", "lr-route-add ra 10.3.0.0/16 10.255.0.2")
+	remote := "unix:" + filepath.Join(actual.Dir(), "ovnnb_db.sock")
 	change := writeFile(t, "change.txt", "$ sudo ovn-nbctl --db="+remote+" lr-route-del ra 10.3.0.0/16")
 	cmd := medCommand(t, slices.Concat([]string{"rehearse", cloud, "--at", "07:28:05", "--apply", change}, unhurried)...)
-	cmd.Env = append(cmd.Env, "OVN_NB_DB="+remote, "OVN_RUNDIR="+real.Dir())
+	cmd.Env = append(cmd.Env, "OVN_NB_DB="+remote, "OVN_RUNDIR="+actual.Dir())
 	result := runCommand(t, cmd)
 	if wantPrinted(t, result.stdout, "cannot reach svc", "router ra: route 10.3.0.0/16"); result.status != 1 {
 		t.Errorf("%+v", result)
 	}
-	wantPrinted(t, real.Nbctl("lr-route-list", "ra"), "10.3.0.0/16")
+	wantPrinted(t, actual.Nbctl("lr-route-list", "ra"), "10.3.0.0/16")
 }
 
 // BenchmarkShrink shrinks 100 events of links to the two that a bug needs.

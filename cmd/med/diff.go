@@ -47,7 +47,7 @@ Exit status: 0 the same, 1 differences, 2 an error, 3 none found but something u
 		},
 		RunE: f.run,
 	}
-	f.sourceFlags.register(cmd)
+	f.register(cmd)
 	f.registerApply(cmd, "compare the network before and after")
 	f.registerAt(cmd)
 	cmd.Flags().Lookup("at").Usage = "with --apply, the `TIME` that the change applies at (default: the end)"

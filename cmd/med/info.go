@@ -54,7 +54,7 @@ func newInfoCommand() *cobra.Command {
 		defer source.Close()
 		info := sourceInfo{
 			Start: source.Start, End: source.End, Nodes: source.Nodes(), Topology: source.Topology(), Counts: source.Counts,
-			Refused: source.RefusedCount(), Gaps: source.Gaps, GapCount: source.GapCount,
+			Refused: source.RefusedCount(), Gaps: append([]playback.Gap{}, source.Gaps...), GapCount: source.GapCount,
 			Notes: append([]string{}, source.Notes()...),
 		}
 		if info.Recorder, err = store.StatusOf(source.Source); err != nil {

@@ -21,6 +21,7 @@ func Brief[T any](items []T) string {
 	return strings.Join(words, ", ")
 }
 
+// NamesOf returns the names of some nodes.
 func NamesOf(nodes []*model.Node) []string {
 	names := make([]string, len(nodes))
 	for i, node := range nodes {
@@ -30,6 +31,7 @@ func NamesOf(nodes []*model.Node) []string {
 	return slices.Compact(names)
 }
 
+// Present returns the nodes that are in the network now.
 func Present(net *model.Network) []*model.Node {
 	return slices.DeleteFunc(slices.Clone(net.Nodes), func(node *model.Node) bool { return node.Status.Absent })
 }

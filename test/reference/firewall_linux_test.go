@@ -162,13 +162,14 @@ func (h *host) setStack() {
 			h.sysctl(h.word("ipv4", "ipv6")+"/conf/"+link+"/forwarding", 0)
 		}
 	}
-	if h.device == "bridge with VLANs" {
+	switch h.device {
+	case "bridge with VLANs":
 		h.tag = ",dl_vlan=7"
 		h.run([]string{
 			"vlan add dev eth3 vid 7" + h.word("", " pvid", " untagged"), "vlan add dev eth4 vid " + h.word("7", "7 pvid untagged", "5-9", "8"),
 			"vlan add dev upper self vid " + h.word("1 pvid untagged", "7 pvid untagged"),
 		}, "bridge", "-batch", "-")
-	} else if h.device == "bridge" {
+	case "bridge":
 		h.run([]string{"fdb add " + neighbourMAC(2) + " dev " + h.word("eth3", "eth4") + " master static"}, "bridge", "-batch", "-")
 	}
 }

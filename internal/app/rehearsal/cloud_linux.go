@@ -65,8 +65,8 @@ func (s *cloudSite) remember(n *model.Node, port *model.Port) {
 // describe gives dummies the types, bonds and VLANs of the interfaces that they stand for.
 func (s *cloudSite) describe(n *model.Node, interfaces []payload.Interface) {
 	for i, dummy := range interfaces {
-		if real, known := s.interfaces.Load([2]string{n.Name, dummy.Name}); known {
-			interfaces[i] = real.(payload.Interface)
+		if actual, known := s.interfaces.Load([2]string{n.Name, dummy.Name}); known {
+			interfaces[i] = actual.(payload.Interface)
 		}
 	}
 }

@@ -97,11 +97,11 @@ func standsAlone(n *model.Node) bool {
 }
 
 func (s *labSite) startSwitches(ctx context.Context) error {
-	r, real := s.run, map[string]*model.Node{}
+	r, actual := s.run, map[string]*model.Node{}
 	for bridge, name := range s.lab.Switches() {
-		real[bridge], _ = r.script.start.Network().Node(name) // the world is a clone
+		actual[bridge], _ = r.script.start.Network().Node(name) // the world is a clone
 	}
-	if len(real) == 0 {
+	if len(actual) == 0 {
 		return nil
 	}
 	if r.Command != nil {
@@ -110,7 +110,7 @@ func (s *labSite) startSwitches(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.watch(ctx, &ovswatch.Source{Dir: s.lab.Dir(), Roster: switches.NewRoster(nil, 0)}, feed{switches: real}); err != nil || r.Command == nil {
+	if err := r.watch(ctx, &ovswatch.Source{Dir: s.lab.Dir(), Roster: switches.NewRoster(nil, 0)}, feed{switches: actual}); err != nil || r.Command == nil {
 		return err
 	}
 	if err := daemon.Await(ctx, func() bool { return s.lab.Listens(r.Controller) }); err != nil {

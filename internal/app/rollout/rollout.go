@@ -146,7 +146,7 @@ func (s *script) single(n *model.Node, step changefile.Step) string {
 	case step.Port != nil:
 		return s.command("ofctl", "mod-port", step.Port.Port, state[step.Port.Up])
 	case isMeter && meter.Command == flow.Delete:
-		return s.command("ofctl", "del-meter", fmt.Sprint("meter=", meter.Meter.ID))
+		return s.command("ofctl", "del-meter", fmt.Sprint("meter=", meter.ID))
 	case isMeter:
 		return s.command("ofctl", map[bool]string{true: "add-meter", false: "mod-meter"}[meter.Command == flow.Add], ofctl.FormatMeter(&meter.Meter))
 	case step.Router != nil && slices.Contains([]bool{step.Router.Route != nil, step.Router.Rule != nil, step.Router.Address != nil, step.Router.Nexthop != nil, step.Router.Link != nil}, true):

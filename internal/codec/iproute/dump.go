@@ -171,6 +171,7 @@ func (r *reader) items(lines []textfile.Line, kind Kind) ([]textfile.Line, error
 		switch line := lines[i]; {
 		case line.Text[0] <= '9' && !strings.Contains(line.Text, "ip: "): // far quicker than the patterns
 			items = append(items, line)
+		case strings.HasSuffix(line.Text, "Peer netns reference is invalid."): // of a stale name in /run/netns, not of the dump
 		case noTable.MatchString(line.Text):
 			if i+1 < len(lines) && lines[i+1].Text == "Dump terminated" {
 				i++

@@ -153,10 +153,10 @@ func FormatLine(id firewall.ID, line string) string {
 
 // FormatHeader writes the command that declares a section, or sets its policy.
 func FormatHeader(id firewall.ID, header string) string {
-	switch {
-	case id.Tool == firewall.IPSet:
+	switch id.Tool {
+	case firewall.IPSet:
 		return join("ipset create", id.Name, header)
-	case id.Tool == firewall.NFT:
+	case firewall.NFT:
 		return join("nft add", id.Kind, id.Table, id.Name, either(header == "", "", "{ "+header+" }"))
 	}
 	return join(string(id.Tool), "-t", id.Table, either(header == "", "-N", "-P"), id.Name, header)

@@ -115,7 +115,7 @@ func (b *builder) ipsetElements(set *firewall.Set, line, netmask string, bitmap 
 	text, options := cutWord(line)
 	options, _, _ = strings.Cut(options, "comment ")
 	parts := strings.Split(text, ",")
-	if len(parts) != len(set.Dimensions) && !(bitmap && len(parts) == 1) {
+	if len(parts) != len(set.Dimensions) && (!bitmap || len(parts) != 1) {
 		b.err = fmt.Errorf("%.60q does not have the parts %s", text, strings.Join(set.Dimensions, ","))
 		return nil
 	}

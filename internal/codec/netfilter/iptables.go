@@ -133,7 +133,7 @@ func (r *iptablesReader) endTable() {
 	has := func(name string) bool { _, ok := r.chains[name]; return ok }
 	switch {
 	case r.table != "" || len(r.chains) == 0:
-	case !has("OUTPUT") || !has("PREROUTING") && !(has("INPUT") && has("FORWARD")):
+	case !has("OUTPUT") || !has("PREROUTING") && (!has("INPUT") || !has("FORWARD")):
 		r.failf(textfile.Line{Number: r.places[r.first][0]}, "only some chains of a table are listed: give the whole output of iptables-save")
 	case has("POSTROUTING"):
 		r.table = either(has("FORWARD"), "mangle", "nat")

@@ -191,7 +191,7 @@ var (
 		"be": 0, "cs0": 0, "lephb": 1, "cs1": 8, "cs2": 16, "cs3": 24, "cs4": 32, "cs5": 40, "cs6": 48, "cs7": 56, "va": 44, "ef": 46,
 		"af11": 10, "af12": 12, "af13": 14, "af21": 18, "af22": 20, "af23": 22, "af31": 26, "af32": 28, "af33": 30, "af41": 34, "af42": 36, "af43": 38,
 	})
-	ecns = named("ECN", 3, map[string]uint64{"not-ect": 0, "ect1": 1, "ect0": 2, "ce": 3})
+	ecns = named("ECN", 3, map[string]uint64{"not-ect": 0, "ect1": 1, "ect0": 2, "ce": 3}) //nolint:misspell // ECN-capable transport
 )
 
 // A builder gathers the ops of a rule. It keeps the first error, so a parser checks once, at its end.

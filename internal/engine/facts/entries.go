@@ -48,7 +48,7 @@ func (f *Facts) AppendEntries(entries []Entry, node *model.Node) []Entry {
 	ofSeveral := f.Virtual(node) && slices.ContainsFunc(f.Network.Nodes, func(other *model.Node) bool { return other != node && f.Virtual(other) })
 	for _, number := range f.Of(node).Ports {
 		port := node.Ports[number]
-		if PortLive(node, number) && node.Wires[number] == nil && !(ofSeveral && IsTunnel(port)) && !f.endsInSource(node, port) {
+		if PortLive(node, number) && node.Wires[number] == nil && (!ofSeveral || !IsTunnel(port)) && !f.endsInSource(node, port) {
 			entries = append(entries, Entry{Node: node, Port: number})
 		}
 	}

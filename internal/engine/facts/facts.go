@@ -26,6 +26,7 @@ type Facts struct {
 	Filters bool
 }
 
+// A Node is what is known of one node's rules and ports as a whole.
 type Node struct {
 	programs map[program]bool
 	// NonIP leaves out the rules for IP. ARP has no use for a connection zone, say.
@@ -102,6 +103,7 @@ func (f *Facts) Learn(changes []model.Change) {
 	}
 }
 
+// Of returns the facts of a node.
 func (f *Facts) Of(node *model.Node) *Node {
 	if node.Index < len(f.nodes) && f.nodes[node.Index] != nil {
 		return f.nodes[node.Index]

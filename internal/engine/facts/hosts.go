@@ -25,6 +25,7 @@ func HostMatch(host *model.Host, by Address, dst bool) (m flow.Match) {
 // host the packet is for: where rules route by IP, a MAC address means nothing.
 type Address uint8
 
+// The kinds of address.
 const (
 	ByIP Address = 1 << iota
 	ByMAC
@@ -38,6 +39,7 @@ var destinationBits = func() (h flow.Header) {
 	return h
 }()
 
+// AddressIn returns the kinds of destination that a match tests.
 func AddressIn(m flow.Match) (by Address) {
 	for _, t := range m.Terms {
 		switch {
@@ -59,6 +61,7 @@ type hostIndex struct {
 	By      [ByMAC + 1]classifier.Index[*flow.Match]
 }
 
+// A HostAddress is one kind of address of one host.
 type HostAddress struct {
 	Host *model.Host
 	By   Address

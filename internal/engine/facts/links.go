@@ -22,15 +22,18 @@ func LinksWhere(node *model.Node, test func(*routing.Link) bool) (links []*routi
 	return links
 }
 
+// MembersOf returns the links of a bridge, bond or VRF.
 func MembersOf(node *model.Node, master string) []*routing.Link {
 	return LinksWhere(node, func(link *routing.Link) bool { return link.Master == master })
 }
 
+// LinkLive reports whether a Linux node's link can carry packets.
 func LinkLive(node *model.Node, name string) bool {
 	port := node.Ports[node.Router.PortNumbers[name]]
 	return port == nil || !port.Dead
 }
 
+// Wired reports whether a Linux node's link leads to another node of the source.
 func Wired(node *model.Node, name string) bool {
 	return node.Wires[node.Router.PortNumbers[name]] != nil
 }

@@ -14,6 +14,7 @@ var KeyBits = map[string]int{
 	"erspan": 10, "ip6erspan": 10, "gtpu": 32, "bareudp": 0, "srv6": 0,
 }
 
+// IsTunnel reports whether a port, which may be nil, is a tunnel.
 func IsTunnel(port *model.Port) bool {
 	if port == nil || port.Interface.Type == "" {
 		return false
@@ -42,6 +43,7 @@ func Owners(net *model.Network, from *model.Node, addr netip.Addr) (nodes []*mod
 // IsReserved reports whether a number stands for something other than a port.
 func IsReserved(port uint32) bool { return port >= flow.PortUnset && port != flow.PortLocal }
 
+// IsPatch reports whether a port, which may be nil, is a patch port.
 func IsPatch(port *model.Port) bool { return port != nil && port.Interface.Type == "patch" }
 
 // PortLive reports whether a port can carry packets. One that no list could have named is taken to.

@@ -200,7 +200,7 @@ func (f *netfilter) perform(at site, ops []firewall.Op, p parcel, shown bool, le
 	}
 	giveUp := func(t *step.Thread, name string) {
 		show(t)
-		leave(ended(parcel{t, p.transit}, step.NotModelled, name+" in "+at.chain.ID.String()))
+		leave(ended(parcel{t, p.transit}, step.NotModelled, name+" in "+at.chain.String()))
 	}
 	var failing *step.Thread
 	switch set, why := f.elements(at.chain, op); {
@@ -248,9 +248,9 @@ func (f *netfilter) act(at site, op *firewall.Op, p parcel, next func(parcel), l
 	case firewall.Accept, firewall.Return, firewall.Continue:
 		leave(outcome{parcel: p, verdict: op.Verb})
 	case firewall.Drop:
-		leave(ended(p, step.Filtered, "a rule in "+at.chain.ID.String()))
+		leave(ended(p, step.Filtered, "a rule in "+at.chain.String()))
 	case firewall.Reject:
-		leave(ended(p, step.Filtered, "a rule in "+at.chain.ID.String()+", which rejects it"))
+		leave(ended(p, step.Filtered, "a rule in "+at.chain.String()+", which rejects it"))
 	case firewall.Jump, firewall.Goto:
 		f.jump(at, op, p, leave)
 	case firewall.NoTrack:
@@ -262,7 +262,7 @@ func (f *netfilter) act(at site, op *firewall.Op, p parcel, next func(parcel), l
 	case firewall.DNAT, firewall.SNAT, firewall.Masquerade, firewall.Redirect:
 		f.translate(op, p, leave)
 	default:
-		leave(ended(p, step.NotModelled, op.Name+" in "+at.chain.ID.String()))
+		leave(ended(p, step.NotModelled, op.Name+" in "+at.chain.String()))
 	}
 }
 
@@ -271,7 +271,7 @@ func (f *netfilter) jump(at site, op *firewall.Op, p parcel, leave func(outcome)
 	id.Name = op.Name
 	switch target := f.At.Node.Router.Firewall.Find(id); {
 	case target == nil:
-		leave(ended(p, step.NotModelled, "the target "+op.Name+" in "+at.chain.ID.String()))
+		leave(ended(p, step.NotModelled, "the target "+op.Name+" in "+at.chain.String()))
 	case at.depth >= maxJumps:
 		f.tried += maxRules >> 12
 		leave(ended(p, step.TooComplex, fmt.Sprint(maxJumps, " jumps from chain to chain")))

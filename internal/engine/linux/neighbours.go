@@ -87,7 +87,7 @@ func (d *devices) followEntries(t *step.Thread, way transit, hop routing.Hop, po
 			link := peer.Node.Router.Links[peer.Node.PortID(peer.Port)]
 			return link != nil && link.MAC == entry.MAC
 		})
-		if t == nil || named < 0 && !(entry.Permanent && d.contradicts(entry, port, peers)) {
+		if t == nil || named < 0 && (!entry.Permanent || !d.contradicts(entry, port, peers)) {
 			continue
 		}
 		var sent *step.Thread

@@ -260,12 +260,12 @@ func (f *netfilter) runBase(chain *model.Section, parcels []parcel) []parcel {
 		for _, o := range f.call(chain, p, 0) {
 			if o.verdict == firewall.Return {
 				if f.use(o.Thread, chain, len(chain.Lines)); chain.Chain.Drops {
-					o.verdict, o.end = firewall.Drop, step.End{Why: step.Filtered, Name: "the policy of " + chain.ID.String()}
+					o.verdict, o.end = firewall.Drop, step.End{Why: step.Filtered, Name: "the policy of " + chain.String()}
 				}
 			}
 			if hook := chain.Chain.Hook; (hook == firewall.Ingress || hook == firewall.Egress) && chain.Chain.Devices == nil &&
 				(o.verdict == firewall.Drop || !o.Packet.Equal(before)) {
-				o.verdict, o.end = firewall.Drop, step.End{Why: step.NotModelled, Name: chain.ID.String() + `, whose devices "nft -j" has left out: list it without -j`}
+				o.verdict, o.end = firewall.Drop, step.End{Why: step.NotModelled, Name: chain.String() + `, whose devices "nft -j" has left out: list it without -j`}
 			}
 			if o.verdict == firewall.Drop {
 				f.drop(o.Thread, o.end)

@@ -164,7 +164,7 @@ func (f *netfilter) summarise(chain *model.Section, p parcel, depth int) *summar
 
 // share returns the part of a summary that is about some packets.
 func (f *netfilter) share(s *summary, p parcel) []outcome {
-	f.seen.viewMask.add(s.viewMask)
+	f.seen.add(s.viewMask)
 	f.seen.addresses = f.seen.addresses || s.addresses
 	f.ReadInPort = f.ReadInPort || s.in || s.ports
 	for _, q := range s.questions {

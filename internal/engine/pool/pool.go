@@ -15,6 +15,7 @@ type Arena[T any] struct {
 	used   int
 }
 
+// CopyOf returns a copy of a value that lasts until Reset.
 func (a *Arena[T]) CopyOf(value *T) *T {
 	if a.used == len(a.values) {
 		a.values = append(a.values, new(T))
@@ -25,6 +26,7 @@ func (a *Arena[T]) CopyOf(value *T) *T {
 	return fresh
 }
 
+// Reset frees every value for reuse.
 func (a *Arena[T]) Reset() { a.used = 0 }
 
 // A List is immutable, so that threads share it. Its newest item is first.
@@ -33,6 +35,7 @@ type List[T any] struct {
 	Rest *List[T]
 }
 
+// With returns a longer list, and leaves l as it is.
 func (l *List[T]) With(item T) *List[T] { return &List[T]{item, l} }
 
 // OldestFirst appends the items.

@@ -23,12 +23,14 @@ func (r *Run) GiveUp(t *Thread, end End) {
 	r.Keep(t)
 }
 
+// CrossAll sends a copy of t's packets to each peer of a port.
 func (r *Run) CrossAll(t *Thread, out uint32, peers []model.End) {
 	for _, peer := range peers {
 		r.Cross(t, out, peer)
 	}
 }
 
+// MarkFlooded marks the exits from first on as those of a flood.
 func (r *Run) MarkFlooded(first int) {
 	for _, x := range r.Exits[first:] {
 		x.Steering = ByFlood

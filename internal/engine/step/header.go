@@ -9,6 +9,7 @@ import (
 // Tagged returns the packets that have a VLAN tag.
 func (r *Run) Tagged(t *Thread) bdd.Set { return r.Holding(t, flow.VLANPCP) }
 
+// PushTag gives t's packets an outer VLAN tag.
 func (r *Run) PushTag(t *Thread, vid uint16) {
 	r.Push(t, symbolic.VlanStack)
 	r.SetField(t, flow.VLANTCI, flow.Uint(flow.VLANPresent|uint64(vid)))
@@ -21,6 +22,7 @@ func (r *Run) Push(t *Thread, stack []flow.Span) {
 	}
 }
 
+// Pop removes the outermost of a stack of tags or labels.
 func (r *Run) Pop(t *Thread, stack []flow.Span) {
 	for i, below := range stack[1:] {
 		r.Write(t, stack[i], t.Packet.Read(below), symbolic.AllBits)
@@ -28,6 +30,7 @@ func (r *Run) Pop(t *Thread, stack []flow.Span) {
 	r.Write(t, stack[len(stack)-1], symbolic.BitString{}, symbolic.AllBits)
 }
 
+// InVLAN returns the packets whose outer tag has a VLAN id.
 func (r *Run) InVLAN(t *Thread, vlan uint16) bdd.Set {
 	return t.Packet.Having(r.Sets, symbolic.VlanID, flow.Uint(uint64(vlan)))
 }

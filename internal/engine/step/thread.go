@@ -48,6 +48,7 @@ const MaxResubmits = 4096
 // A Skip says how much of what is left to do a thread passes over.
 type Skip uint8
 
+// What a thread skips.
 const (
 	SkipNothing Skip = iota
 	SkipList         // the current action list
@@ -114,6 +115,7 @@ func (r *Run) Choose(t *Thread, n int, what func(i int) string, do func(t *Threa
 	}
 }
 
+// Remark adds a line to the path of a traced packet. It does nothing for sets of packets.
 func (r *Run) Remark(t *Thread, format string, args ...any) {
 	if r.Concrete {
 		t.Trail = t.Trail.With(Use{Remark: fmt.Sprintf(format, args...)})
@@ -138,6 +140,7 @@ func (r *Run) Write(t *Thread, span flow.Span, b symbolic.BitString, mask flow.V
 	}
 }
 
+// SetField gives a field of t's packets a constant value.
 func (r *Run) SetField(t *Thread, f flow.Field, value flow.Value) {
 	r.Write(t, f.Span(), symbolic.BitString{Value: value}, symbolic.AllBits)
 }

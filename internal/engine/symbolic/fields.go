@@ -15,6 +15,7 @@ var (
 // ZeroSource is a spare bit, which says of a typed packet that its source was given as zero and not left out.
 var ZeroSource = flow.Span{Start: 64*5 + 63, Bits: 1}
 
+// AddressField returns the source or destination field of an address's family.
 func AddressField(addr netip.Addr, dst bool) flow.Field {
 	switch {
 	case addr.Is4() && dst:
@@ -36,12 +37,14 @@ func Narrow(m *flow.Match, prefix netip.Prefix, dst bool) {
 	m.Set(field, flow.FromBytes(addr.AsSlice()), flow.Ones(prefix.Bits()).Shl(addr.BitLen()-prefix.Bits()))
 }
 
+// Destined returns the match of the packets for a prefix.
 func Destined(prefix netip.Prefix) flow.Match {
 	var m flow.Match
 	Narrow(&m, prefix, true)
 	return m
 }
 
+// Single returns the prefix that holds one address.
 func Single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
 
 func prefixMatches(prefixes ...string) (matches []flow.Match) {
@@ -55,6 +58,7 @@ func prefixMatches(prefixes ...string) (matches []flow.Match) {
 // pushes the innermost out.
 var VlanStack = []flow.Span{flow.VLANTCI.Span(), flow.InnerTCI.Span()}
 
+// VlanID is where the id lies in the outer VLAN tag.
 var VlanID = flow.Slice{Field: flow.VLANTCI, Bits: 12}.Span()
 
 // Tuple pairs each field of a connection's original tuple with the packet's own.
@@ -79,6 +83,7 @@ var SteadyBits = func() (h flow.Header) {
 	return h
 }()
 
+// TransportPort returns the source or destination port, which lies alike in TCP, UDP and SCTP.
 func TransportPort(dst bool) flow.Field {
 	if dst {
 		return flow.TCPDst

@@ -29,6 +29,7 @@ func WithField(sets *bdd.Space, f flow.Field, value, mask uint64) bdd.Set {
 	return SetOf(sets, Matching(f, value, mask))
 }
 
+// Whole masks every bit of a word.
 const Whole = ^uint64(0)
 
 // Possible returns the headers that a real packet can have, with what a connection tracker can

@@ -32,6 +32,7 @@ type Shape struct {
 	Sessions *Shape
 }
 
+// A Move says that the bit To holds the variable of the bit From.
 type Move struct{ To, From uint16 }
 
 // A BitString is what was read from a shape, right-aligned.
@@ -48,8 +49,10 @@ func (b BitString) Bit(sets *bdd.Space, i int) bdd.Set {
 	return sets.Literal(bdd.Var(b.From[i]), true, bdd.Full)
 }
 
+// AllBits masks every bit of any field.
 var AllBits = flow.Ones(128)
 
+// FindMove returns where the move to a bit is, or would be, in Moves.
 func (s *Shape) FindMove(bit int) (int, bool) {
 	return slices.BinarySearchFunc(s.Moves, bit, func(m Move, bit int) int { return int(m.To) - bit })
 }
@@ -114,6 +117,7 @@ func (s *Shape) writeMoves(span flow.Span, b BitString, mask flow.Value) {
 	s.Moves = append(moves, s.Moves[last:]...)
 }
 
+// Set gives a field a constant value.
 func (s *Shape) Set(f flow.Field, value flow.Value) {
 	s.Write(f.Span(), BitString{Value: value}, AllBits)
 }
@@ -148,6 +152,7 @@ func (s *Shape) Blank(from, to int) bool {
 	return set == 0
 }
 
+// Equal reports whether two shapes have the same constants, variables and sessions.
 func (s *Shape) Equal(other *Shape) bool {
 	return s == other || s.Value == other.Value && s.Free == other.Free && s.Aged == other.Aged &&
 		s.Guessed == other.Guessed && s.Shallow == other.Shallow && s.Sessions == other.Sessions && slices.Equal(s.Moves, other.Moves)
@@ -166,6 +171,7 @@ func (s *Shape) EqualButTTL(other *Shape) bool {
 	return a.Equal(&b)
 }
 
+// Hash is the same for shapes that are Equal.
 func (s *Shape) Hash() uint64 {
 	const odd = 0x9e3779b97f4a7c15
 	h := uint64(len(s.Moves))
@@ -285,6 +291,7 @@ func (s *Shape) bit(sets *bdd.Space, bit int) bdd.Set {
 	return sets.Literal(bdd.Var(s.Origin(bit)), true, bdd.Full)
 }
 
+// Truth returns all packets for true, and none for false.
 func Truth(b bool) bdd.Set {
 	if b {
 		return bdd.Full

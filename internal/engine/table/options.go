@@ -7,6 +7,7 @@ import (
 	"github.com/med/med/internal/state/model"
 )
 
+// TunnelOptions is how many Geneve options the model follows.
 const TunnelOptions = 4
 
 // OptionSet returns the bit, which no field uses, that says that a tunnel option was written.

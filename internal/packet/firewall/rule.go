@@ -165,11 +165,23 @@ const (
 
 // The bits of State and Status, and the values of AddressType, as the kernel numbers them.
 const (
-	StateInvalid, StateEstablished, StateRelated, StateNew, StateUntracked = 1, 2, 4, 8, 64
+	StateInvalid     = 1
+	StateEstablished = 2
+	StateRelated     = 4
+	StateNew         = 8
+	StateUntracked   = 64
 
-	StatusSeenReply, StatusAssured, StatusConfirmed, StatusSNAT, StatusDNAT = 2, 4, 8, 16, 32
+	StatusSeenReply = 2
+	StatusAssured   = 4
+	StatusConfirmed = 8
+	StatusSNAT      = 16
+	StatusDNAT      = 32
 
-	TypeUnicast, TypeLocal, TypeBroadcast, TypeAnycast, TypeMulticast = 1, 2, 3, 4, 5
+	TypeUnicast   = 1
+	TypeLocal     = 2
+	TypeBroadcast = 3
+	TypeAnycast   = 4
+	TypeMulticast = 5
 )
 
 // A Key is something that a rule reads of a packet.

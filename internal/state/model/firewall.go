@@ -64,7 +64,7 @@ func (r *FirewallRule) Describe() network.Rule {
 	if r.Place < len(r.Lines) {
 		text = netfilter.FormatLine(r.ID, r.Lines[r.Place])
 	}
-	return network.Rule{Priority: r.Place + 1, Text: text, Event: r.Origin().Event, Chain: r.ID.String()}
+	return network.Rule{Priority: r.Place + 1, Text: text, Event: r.Origin().Event, Chain: r.String()}
 }
 
 // DescribeRules returns the rules of every chain, each followed by its policy.

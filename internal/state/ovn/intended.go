@@ -67,7 +67,7 @@ func (v View) Missing(chassis Row, held Installed) (lacks []Lack) {
 		return slot{datapath.UUID(), f.Text("pipeline"), f.Text("table_id"), f.Text("priority")}
 	}
 	installed, groups := map[slot][]Flow{}, map[string][]Row{}
-	for row := range v.rows(south, "Logical_Flow") {
+	for row := range v.rows("Logical_Flow") {
 		f, id := Flow{row}, cmp.Or(row.Text("logical_dp_group"), row.Text("logical_datapath"))
 		datapaths, known := groups[id]
 		if !known {
@@ -107,7 +107,7 @@ type locality struct {
 // the links between datapaths depends on the release of OVN.
 func (v View) localTo(chassis Row, held Installed) locality {
 	l := locality{View: v, datapaths: map[uint64]bool{}, bound: map[string]bool{}, present: map[string]bool{}}
-	for b := range v.rows(south, "Port_Binding") {
+	for b := range v.rows("Port_Binding") {
 		if name := b.Text("logical_port"); chassis.Exists() && b.Text("chassis") == chassis.UUID() {
 			l.bound[name], l.present[name], l.datapaths[b.ref("datapath").key()] = true, true, true
 			l.changed = slices.MaxFunc([]time.Time{l.changed, b.Changed()}, time.Time.Compare)

@@ -31,7 +31,7 @@ func (v View) Ports() map[string]*Port {
 		_, routed := parseAddresses(peer.Text("mac"))
 		subnets[b.Text("datapath")] = append(subnets[b.Text("datapath")], routed...)
 	}
-	for b := range v.rows(south, "Port_Binding") {
+	for b := range v.rows("Port_Binding") {
 		if b.Text("type") != "" {
 			continue
 		}
@@ -97,7 +97,7 @@ func (v View) Chassis(machine string, addresses []netip.Addr) Row {
 	}
 	short := func(name string) string { return strings.Split(name, ".")[0] }
 	var byName Row
-	for row := range v.rows(south, "Chassis") {
+	for row := range v.rows("Chassis") {
 		if slices.ContainsFunc(addresses, row.endsTunnelsAt) {
 			return row
 		} else if machine != "" && short(row.Text("hostname")) == short(machine) {
@@ -115,12 +115,12 @@ func (r Row) endsTunnelsAt(addr netip.Addr) bool {
 }
 
 // Datapaths returns the logical switches and routers.
-func (v View) Datapaths() []Row { return slices.Collect(v.rows(south, "Datapath_Binding")) }
+func (v View) Datapaths() []Row { return slices.Collect(v.rows("Datapath_Binding")) }
 
 // Bindings yields each port's binding, with that of the port which it is linked to, if it has one.
 func (v View) Bindings() iter.Seq2[Row, Row] {
 	return func(yield func(Row, Row) bool) {
-		for b := range v.rows(south, "Port_Binding") {
+		for b := range v.rows("Port_Binding") {
 			if !yield(b, v.binding(b.Option("options", "peer"))) {
 				return
 			}

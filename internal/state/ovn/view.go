@@ -100,8 +100,9 @@ type Row struct {
 // row returns a record as it is or, if it is not there now, as it last was or will first be.
 func (v View) row(r *record) Row { return Row{v.history, r, min(max(v.at, r.from), r.until-1)} }
 
-// rows yields a table's rows.
-func (v View) rows(s side, table string) iter.Seq[Row] {
+// rows yields the rows of a southbound table.
+func (v View) rows(table string) iter.Seq[Row] {
+	const s = south
 	return func(yield func(Row) bool) {
 		if v.history == nil {
 			return

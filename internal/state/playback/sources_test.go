@@ -18,7 +18,8 @@ import (
 func (s *script) last() *store.Event { return &s.events[len(s.events)-1] }
 
 // report has a flow monitor, on a connection of its own, tell of a change.
-func (s *script) report(conn uint32, event openflow.FlowEvent, rule string) {
+func (s *script) report(conn uint32, event openflow.FlowEvent) {
+	const rule = "priority=5,ip,actions=drop"
 	s.hear(&openflow.FlowMonitorReply{Updates: []openflow.FlowUpdate{{Event: event, Rule: must(ofctl.ParseRule(rule, nil))}}})
 	s.last().Conn, s.now = conn, s.now+time.Millisecond
 }
@@ -32,13 +33,13 @@ func TestSwitchThatIsSeenTwiceIsPlayedOnce(t *testing.T) {
 	}
 	s.send("add " + rule)
 	s.send("delete ip")
-	s.report(2, openflow.FlowAdded, rule)
+	s.report(2, openflow.FlowAdded)
 	s.want(t, "")
-	s.report(2, openflow.FlowDeleted, rule)
-	s.report(2, openflow.FlowAdded, rule) // by somebody else
+	s.report(2, openflow.FlowDeleted)
+	s.report(2, openflow.FlowAdded) // by somebody else
 	s.want(t, "5")
-	s.report(3, openflow.FlowAdded, rule)
-	s.report(3, openflow.FlowDeleted, rule)
+	s.report(3, openflow.FlowAdded)
+	s.report(3, openflow.FlowDeleted)
 	s.want(t, "5")
 }
 

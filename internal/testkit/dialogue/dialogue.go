@@ -28,6 +28,7 @@ type Dialogue struct {
 	Topology network.Topology
 }
 
+// Events makes the dialogue a store.Source.
 func (d *Dialogue) Events(after uint64) iter.Seq2[store.Event, error] {
 	return func(yield func(store.Event, error) bool) {
 		for _, e := range d.Log[after:] {
@@ -38,6 +39,7 @@ func (d *Dialogue) Events(after uint64) iter.Seq2[store.Event, error] {
 	}
 }
 
+// Check ends the test on an error.
 func (d *Dialogue) Check(err error) {
 	d.T.Helper()
 	if err != nil {
@@ -45,6 +47,7 @@ func (d *Dialogue) Check(err error) {
 	}
 }
 
+// Emit appends an event.
 func (d *Dialogue) Emit(node string, kind store.Kind, xid uint32, body any) uint32 {
 	id := uint64(len(d.Log) + 1)
 	if xid == 0 {
@@ -113,20 +116,24 @@ func (d *Dialogue) Play(script string) {
 	}
 }
 
+// New returns an empty dialogue, at a fixed time.
 func New(t *testing.T) *Dialogue {
 	return &Dialogue{T: t, Now: time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC), requests: map[string][]func(){}}
 }
 
+// Link joins two ports in the topology.
 func (d *Dialogue) Link(a string, portA uint32, b string, portB uint32) {
 	d.Topology.Links = append(d.Topology.Links, network.Link{{Node: a, Port: fmt.Sprint(portA)}, {Node: b, Port: fmt.Sprint(portB)}})
 }
 
+// Open returns the events so far as a recording.
 func (d *Dialogue) Open() *playback.Recording {
 	recording, err := playback.Open(d.T.Context(), d, playback.Options{Topology: d.Topology})
 	d.Check(err)
 	return recording
 }
 
+// Port has a switch announce a change to a port, and returns the event's id.
 func (d *Dialogue) Port(node string, reason openflow.PortReason, port flow.Port) uint64 {
 	return uint64(d.Emit(node, store.FromSwitch, 0, &openflow.PortStatus{Reason: reason, Port: port}))
 }

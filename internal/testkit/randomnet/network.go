@@ -24,8 +24,10 @@ type Network struct {
 	event           uint64
 }
 
+// Ports is how many ports each switch has.
 const Ports = 4
 
+// New returns the network of a seed.
 func New(t *testing.T, seed uint64) *Network {
 	s := &Network{Rand: rand.New(rand.NewPCG(seed, 1)), T: t, Net: model.NewNetwork(), Copies: seed%3 != 0, Choices: seed%3 != 1}
 	var free []model.End
@@ -57,8 +59,10 @@ func New(t *testing.T, seed uint64) *Network {
 	return s
 }
 
+// OneOf returns one of some words, at random.
 func (s *Network) OneOf(words ...string) string { return words[s.IntN(len(words))] }
 
+// Apply plays a line of a change file at a switch.
 func (s *Network) Apply(node *model.Node, line string) []model.Change {
 	update, err := ofctl.ParseUpdate(line, nil)
 	if err != nil {
@@ -135,6 +139,7 @@ func (s *Network) Change() []model.Change {
 	return s.Apply(node, fmt.Sprintf("flow add priority=%d,%s,actions=%s", priority, s.match(table), s.actions(table)))
 }
 
+// Seeds runs a test on the networks of the first n seeds.
 func Seeds(t *testing.T, n uint64, test func(*Network)) {
 	for seed := range n {
 		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { test(New(t, seed)) }) {
@@ -143,4 +148,5 @@ func Seeds(t *testing.T, n uint64, test func(*Network)) {
 	}
 }
 
+// LastStage is the last table of a pipeline.
 const LastStage = 5

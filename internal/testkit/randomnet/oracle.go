@@ -19,6 +19,7 @@ type Specimen struct {
 	Bits   []bdd.Var
 }
 
+// Specimens returns a packet of each kind that the random rules tell apart.
 func Specimens() (all []Specimen) {
 	const ipPackets = 4 * 3 * 2
 	for i := range uint64(ipPackets + 1) {
@@ -48,15 +49,15 @@ func Specimens() (all []Specimen) {
 	return all
 }
 
-// A judgement is what tracing says of one packet.
-type judgement struct {
+// A Judgement is what tracing says of one packet.
+type Judgement struct {
 	Fates                map[graph.Fate]bool
 	Loops, Lost, Arrives bool
 	Unsure               bool
 }
 
-func (s *Network) Judge(engine *engine.Engine, entry facts.Entry, p *Specimen) judgement {
-	v := judgement{Fates: map[graph.Fate]bool{}}
+func (s *Network) Judge(engine *engine.Engine, entry facts.Entry, p *Specimen) Judgement {
+	v := Judgement{Fates: map[graph.Fate]bool{}}
 	paths := engine.Trace(entry, &p.Header, nil)
 	losing, arriving := 0, 0
 	for _, path := range paths {

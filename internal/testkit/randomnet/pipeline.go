@@ -25,6 +25,7 @@ func (s *Network) AddPipeline(node *model.Node) (changes []model.Change) {
 	return changes
 }
 
+// AddStageRule adds a random rule to one table of a pipeline.
 func (s *Network) AddStageRule(node *model.Node, table int) []model.Change {
 	port := func() string { return fmt.Sprint(1 + s.IntN(Ports)) }
 	match := []string{"ip", s.OneOf("reg1="+port(), "reg3="+port(), "reg2=1", "ct_mark=1", "ct_mark=0", "ct_state=+trk", "nw_src=10.0.0.1"),
@@ -53,6 +54,7 @@ func (s *Network) stageEnd(table int) string {
 	return s.OneOf(output, output, "output:reg3[0..2]", "output:reg1[0..2]")
 }
 
+// AddPipelines gives each switch a pipeline like OVN's, with registers and backward resubmits.
 func (s *Network) AddPipelines() {
 	for _, node := range s.Net.Nodes {
 		s.AddPipeline(node)

@@ -36,6 +36,7 @@ type Trigger struct {
 	Snapshot bool
 }
 
+// StepTrigger returns the trigger of a step of a recording.
 func StepTrigger(step *playback.Step) Trigger {
 	return Trigger{
 		At: step.Moment, Origin: step.Origin, Node: step.Node, Changes: step.Changes, Step: step,
@@ -158,6 +159,7 @@ func isRule(object any) bool {
 	return false
 }
 
+// OriginOf returns the event that made a rule, route, port or the like.
 func OriginOf(object any) model.Origin {
 	switch o := object.(type) {
 	case *model.Rule:

@@ -28,6 +28,7 @@ type Options struct {
 	Progress func(done, total int64)
 }
 
+// Validate refuses a kind of finding that does not exist.
 func (o *Options) Validate() error {
 	for _, kind := range o.Only {
 		if !slices.Contains(verdict.Kinds, kind) {
@@ -218,6 +219,7 @@ func (r *Run) await(node *model.Node, now playback.Moment) {
 	}
 }
 
+// Finish tests the last state as a settled one, and returns the report.
 func (r *Run) Finish(ctx context.Context) (verdict.Report, error) {
 	if err := r.conclude(ctx, cause.Trigger{At: r.Player.Moment()}); err != nil {
 		return verdict.Report{}, err

@@ -120,7 +120,7 @@ func TestDeletedEdgePortRetiresItsDestination(t *testing.T) {
 	d.Play("s1 add ip,nw_dst=192.0.2.2,actions=3")
 	d.Port("s2", openflow.PortDeleted, flow.Port{Number: 1})
 	d.Play("s2 delete ip,nw_dst=192.0.2.2")
-	if report := reportOf(d); len(report.Findings) > 0 || !strings.Contains(report.Notes[0], "192.0.2.2/32 has no destination any more (s2: port 1 was deleted)") {
+	if report := reportOf(d); len(report.Findings) > 0 || !strings.Contains(report.Notes[0], "192.0.2.2 has no destination any more (s2: port 1 was deleted)") {
 		t.Errorf("got %+v", report)
 	}
 }

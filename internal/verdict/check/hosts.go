@@ -60,8 +60,8 @@ type hostSets struct {
 
 func (c *Checker) hostSets() *hostSets {
 	sets, hosts := c.Engine.Sets, c.connections.Hosts()
-	if c.census.sets.space == sets && c.census.sets.hosts == hosts {
-		return &c.census.sets
+	if c.sets.space == sets && c.sets.hosts == hosts {
+		return &c.sets
 	}
 	s := hostSets{sets, hosts, reach.NewSenders(sets, hosts), bdd.Empty, map[*model.Node]bdd.Set{}}
 	for _, host := range hosts.Addressed() {
@@ -76,8 +76,8 @@ func (c *Checker) hostSets() *hostSets {
 		}
 	}
 	s.toRouters = sets.Minus(s.toRouters, s.senders.ToHosts())
-	c.census.sets = s
-	return &c.census.sets
+	c.sets = s
+	return &c.sets
 }
 
 // weigh decides whether a blackhole is worth a report by itself. Where hosts are known, their

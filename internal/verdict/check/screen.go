@@ -24,7 +24,7 @@ func (c *Checker) harmless() bool {
 	harmless := false
 	a.OutsideVirtual(func() {
 		if a.Looping() == nil && !a.HasEnd(c.unknown) && !a.HasEnd(graph.Fails) && !a.NestsDeep() {
-			harmless = !(c.Wants(verdict.KindAmbiguous) && a.HasTie()) && (!mayLose || c.stillDelivers())
+			harmless = (!c.Wants(verdict.KindAmbiguous) || !a.HasTie()) && (!mayLose || c.stillDelivers())
 		}
 	})
 	return harmless

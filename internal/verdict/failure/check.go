@@ -40,7 +40,7 @@ func (t *tester) during(f Failure, do func() error) error {
 
 func (t *tester) learn(changes []model.Change) {
 	t.known.Learn(changes)
-	t.Explorer.Learn(changes)
+	t.Learn(changes)
 }
 
 // Check returns a finding for each single failure that would cut connections which work in a state.

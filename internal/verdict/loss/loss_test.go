@@ -217,12 +217,15 @@ func TestWhereLossIsAndIsNot(t *testing.T) {
 }
 
 func TestClocksThatAreFarApartAreNoLoss(t *testing.T) {
-	f := newFabric(1)
-	f.clocks["s1"] = 10 * time.Second
-	f.send(200, 50, healthy)
-	f.wait(20 * time.Second)
-	if got := measured(f.check(t).Findings); !strings.Contains(got, "unknown") || strings.Contains(got, "loss") {
-		t.Error(got)
+	// What a later node has seen was not lost, whatever the clock of one in between says.
+	for node, unknown := range map[string]bool{"s1": false, "l2": true} {
+		f := newFabric(1)
+		f.clocks[node] = 10 * time.Second
+		f.send(200, 50, healthy)
+		f.wait(20 * time.Second)
+		if got := measured(f.check(t).Findings); strings.Contains(got, "unknown") != unknown || strings.Contains(got, "loss") {
+			t.Errorf("%s is ahead: %s", node, got)
+		}
 	}
 }
 

@@ -337,7 +337,8 @@ func (w *Watch) failing(ctx context.Context, t cause.Trigger, from *bdd.Space, c
 }
 
 // Test returns nil if those connections of a host that meet a match all work, or may. Otherwise it
-// returns a function that says how they fail, until the Watch is next used.
+// returns a function that says how they fail, until the Watch is next used. Where no node keeps sessions,
+// the way back is another rule's matter.
 func (w *Watch) Test(ctx context.Context, t cause.Trigger, from model.Host, match flow.Match) (explain func() verdict.Finding, err error) {
 	x, source := w.explorer, reach.SourceOf(from)
 	w.meet(w.Hosts(), w.Faults, t)
@@ -351,12 +352,21 @@ func (w *Watch) Test(ctx context.Context, t cause.Trigger, from model.Host, matc
 	if err != nil || len(lost) == 0 {
 		return nil, err
 	}
+	if !x.Stateful() && w.onlyReplyIsLost(lost) {
+		return nil, nil
+	}
 	return func() verdict.Finding {
 		o := w.begin(t, lost)
 		o.ever, o.failed = lost, lost.Minus(sets, table.Some)
 		o.Impact, o.Destinations = w.Impact([]*Outage{o}), w.Destinations([]*Outage{o})
 		return o.Finding
 	}, nil
+}
+
+// onlyReplyIsLost reports whether the tables lose the reply of some connections, and not their first packet.
+func (w *Watch) onlyReplyIsLost(connections reach.Connections) bool {
+	attempt := w.example(connections)
+	return attempt != nil && attempt.Culprit() != nil && attempt.Culprit().IsReply && attempt.Culprit().Fault == nil
 }
 
 // Adopt returns an outage, which it does not follow, of those candidates that do not work now and that no outage has. It is for

@@ -48,6 +48,7 @@ func Read(path string) (*Policy, error) {
 	return Parse(file)
 }
 
+// Parse reads a policy file. An error names the line.
 func Parse(file textfile.File) (*Policy, error) {
 	type terms struct{ From, To, Via, Packets string }
 	var items []textfile.Located[struct{ Reach, Isolate, Waypoint *terms }]

@@ -248,7 +248,7 @@ func (r *changeRun) observeLine(ctx context.Context, m *ordering.Message) error 
 
 func (r *changeRun) finish(ctx context.Context) (verdict.Report, error) {
 	r.heard = nil
-	if r.Wants(verdict.KindBlackhole) || len(r.Known) < len(r.Change.net.Nodes) {
+	if r.Wants(verdict.KindBlackhole) || len(r.Known) < len(r.net.Nodes) {
 		if err := r.settle(ctx, nil); err != nil {
 			return verdict.Report{}, err
 		}

@@ -50,7 +50,7 @@ func (o *Options) validate() error {
 	if o.Settle < 0 || o.Budget < 0 {
 		return errors.New("neither the time to settle nor the budget can be negative")
 	}
-	return o.Options.Validate()
+	return o.Validate()
 }
 
 // Recording returns what goes wrong in any order that a recording's messages could have applied in.

@@ -63,6 +63,7 @@ func AppendTouches(touches []Touch, changes []model.Change) (_ []Touch, ok bool)
 	return touches, true
 }
 
+// ConfiguredAlike reports whether two versions of a port differ at most in being up.
 func ConfiguredAlike(a, b *model.Port) bool {
 	return a.NotLive == b.NotLive && a.Listening == b.Listening && a.Config&^flow.PortDown == b.Config&^flow.PortDown &&
 		a.State&flow.Blocked == b.State&flow.Blocked && reflect.DeepEqual(a.Interface, b.Interface)
@@ -123,6 +124,7 @@ func AppendScopes(scopes []flow.Match, facts *facts.Facts, touches []Touch) []fl
 	return scopes
 }
 
+// TouchedMatches returns the packets that some changes may concern.
 func TouchedMatches(changes []model.Change) []flow.Match {
 	touches, narrow := AppendTouches(nil, changes)
 	if !narrow {

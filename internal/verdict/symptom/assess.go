@@ -183,8 +183,9 @@ func (a *Assessor) DecidedBy(tie graph.Tie) bdd.Set {
 	return bdd.Empty
 }
 
-// Goals for the two senses of being lost.
 func lost(_ *graph.Vertex, exit *step.Exit) bool { return exit.Lost() }
+
+// LostOrDefaulted is the Goal of being lost, or dropped by a table's last rule.
 func LostOrDefaulted(_ *graph.Vertex, exit *step.Exit) bool {
 	return exit.Lost() || exit.Why == step.DefaultDrop
 }

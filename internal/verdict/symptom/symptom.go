@@ -95,7 +95,7 @@ type breach interface {
 	BrokenBy(*engine.Path) bool
 }
 
-// endSite returns the site of paths that end badly at a node. Both ends of a link have the same.
+// EndSite returns the site of paths that end badly at a node. Both ends of a link have the same.
 // EndSite returns the site of packets that end in one way at a node.
 func EndSite(kind verdict.Kind, node *model.Node, end step.End) Site {
 	switch end.Why {
@@ -125,6 +125,7 @@ func tieSite(node *model.Node, rule *model.Rule) Site {
 // Pinned reports whether a finding of this site ends when its packets go wrong elsewhere instead.
 func (s Site) Pinned() bool { return s.Kind != verdict.KindLoop && s.Kind != verdict.KindBlackhole }
 
+// Order returns a key by which sites sort alike in every run.
 func (s Site) Order() string {
 	index := -1
 	if s.Node != nil {
@@ -151,6 +152,7 @@ type Assessment struct {
 	Retired bdd.Set
 }
 
+// NewAssessment returns one with no symptom.
 func NewAssessment() *Assessment {
 	return &Assessment{Symptoms: map[Site]*Symptom{}, Lapsed: Traffic{}}
 }
@@ -180,6 +182,7 @@ func (a *Assessment) Absorb(sets *bdd.Space, other *Assessment, carry func(bdd.S
 	a.Retired = sets.Or(a.Retired, carry(other.Retired))
 }
 
+// Sorted returns the symptoms in the order of their sites.
 func (a *Assessment) Sorted() []*Symptom {
 	return slices.SortedFunc(maps.Values(a.Symptoms), func(a, b *Symptom) int { return strings.Compare(a.Order(), b.Order()) })
 }

@@ -73,6 +73,7 @@ func History(ctx context.Context, recording *playback.Recording, node string, pa
 	return periods, nil
 }
 
+// SameWay reports whether two paths have the same hops and end alike.
 func SameWay(a, b engine.Path) bool {
 	return a.Outcome() == b.Outcome() && *a.Packet == *b.Packet && slices.EqualFunc(a.Hops, b.Hops, func(a, b engine.Hop) bool {
 		return a.Node == b.Node && a.In == b.In && a.Out == b.Out

@@ -32,6 +32,7 @@ func AssumptionNotes(assumed map[step.Assumption]bool) []string {
 	return notes
 }
 
+// PortNotes says which of some nodes have no list of ports.
 func PortNotes(nodes []*model.Node) []string {
 	unlisted := slices.DeleteFunc(slices.Clone(nodes), func(node *model.Node) bool {
 		return node.Status.PortsListed || node.WhyUnknown() != ""

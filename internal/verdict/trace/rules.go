@@ -16,6 +16,7 @@ type Use struct {
 	step.Use
 }
 
+// NodeRules returns rules as a finding lists them.
 func NodeRules(uses []Use) []verdict.NodeRule {
 	rules := make([]verdict.NodeRule, len(uses))
 	for i, u := range uses {
@@ -45,6 +46,7 @@ func CycleOf(path *engine.Path) []engine.Hop {
 	return path.Hops[first:]
 }
 
+// DescribeWay writes the nodes of some hops in a row.
 func DescribeWay(hops []engine.Hop) string {
 	names := make([]string, len(hops))
 	for i, hop := range hops {

@@ -88,6 +88,7 @@ type Probe struct {
 	Actions []flow.Action
 }
 
+// ParseProbe reads a packet that comes in at a named node.
 func ParseProbe(net *model.Network, name string, text network.Packet) (Probe, error) {
 	node, err := net.Node(name)
 	if err != nil {
@@ -128,10 +129,12 @@ func (p *Probe) Text() network.Packet {
 	return network.Packet(ofctl.FormatPacket(&p.Header, port))
 }
 
+// Follow returns the probe's paths as the engine gives them.
 func (p *Probe) Follow(engine *engine.Engine) []engine.Path {
 	return engine.Trace(p.At, &p.Header, p.Actions)
 }
 
+// Trace returns the probe's paths as users see them, with the faults that they meet.
 func (p *Probe) Trace(engine *engine.Engine, faults []network.Fault) Paths {
 	clear(engine.Assumed)
 	paths := p.Follow(engine)
@@ -157,6 +160,7 @@ func (p *Probe) Trace(engine *engine.Engine, faults []network.Fault) Paths {
 	return result
 }
 
+// DescribePath returns a path as users see it.
 func DescribePath(path *engine.Path) Path {
 	ended := *path.Packet
 	clear(ended[flow.PipelineWord:])
@@ -173,6 +177,7 @@ func DescribePath(path *engine.Path) Path {
 	return described
 }
 
+// DescribeHop returns a hop as users see it.
 func DescribeHop(hop engine.Hop) Hop {
 	described := Hop{Node: hop.Node.Name, InPort: hop.Node.PortID(hop.In), Rules: []network.Rule{}}
 	if hop.Out != flow.PortAny {
@@ -195,6 +200,7 @@ func DescribeHop(hop engine.Hop) Hop {
 	return described
 }
 
+// RuleOf returns the rule or route of a use, if it has one.
 func RuleOf(use step.Use) (network.Rule, bool) {
 	switch {
 	case use.Rule != nil:
