@@ -16,17 +16,17 @@ import (
 func TestWhatIsMissingIsSaid(t *testing.T) {
 	files := writeFiles(t, map[string]string{"cut.pcap": string(must(os.ReadFile(reroute))[:9000])})
 	b := newTab(t)
-	for path, warning := range map[string]string{
-		writeFiles(t, map[string]string{"s1.flows": ""}) + "/s1.flows": "flows of s1 are missing",
-		files + "/cut.pcap": "cut short in packet 71",
+	for path, said := range map[string]struct{ warning, verdict, heading string }{
+		writeFiles(t, map[string]string{"s1.flows": ""}) + "/s1.flows": {"flows of s1 are missing", "Unknown at s1", "1 unknown"},
+		files + "/cut.pcap": {"cut short in packet 71", "The rest is not known", "incomplete"},
 	} {
 		b.visit(serve(t, path).URL)
-		b.see("#source", warning)
-		b.see("#findings [data-state=done]", "The rest is not known")
+		b.see("#source", said.warning)
+		b.see("#findings [data-state=done]", said.verdict)
 		b.lacks("#findings", "✓")
 		b.visit(reportOf(t, path))
-		b.see("#unchecked", warning)
-		b.see("h1", "incomplete")
+		b.see("#unchecked", said.warning)
+		b.see("h1", said.heading)
 	}
 }
 
