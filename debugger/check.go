@@ -86,6 +86,9 @@ type Ending = verdict.Ending
 // A Loss is the evidence for a finding of [KindLoss].
 type Loss = verdict.Loss
 
+// A Pattern says how a [Loss] falls on the flows: "flows", "spread", "all" or "unclear".
+type Pattern = verdict.Pattern
+
 // Sampled is the sampled traffic that met a finding.
 type Sampled = verdict.Sampled
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/med/med/debugger"
 	"github.com/med/med/fracker"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/sys/ovs"
 	"github.com/med/med/internal/testkit/netnstest"
 	"github.com/med/med/internal/testkit/ovstest"
@@ -337,8 +338,9 @@ func TestRouterThatForwardsAgainstItsRoutes(t *testing.T) {
 	t.Parallel()
 	g := grayFabric(t)
 	g.ns["l1"].IP("route replace 10.2.0.0/24 via 10.11.0.2")
-	g.ns["l1"].Run("sh", "-c", "tc qdisc add dev h1 clsact && tc filter add dev h1 ingress protocol ip u32 match ip dport 5001 0xffff action mirred egress redirect dev s2")
-	wrong := medJSON[debugger.TableReport](t, 1, "tables", g.trial(10, "--sample", "100")).Forwarding
+	// A recorder leaves out the tables of faults, so the model does not know of this one.
+	g.ns["l1"].Run("nft", "table netdev "+firewall.FaultTablePrefix+`test { chain in { type filter hook ingress device "h1" priority 0; meta l4proto { tcp, udp } th dport 5001 fwd to "s2"; }; }`)
+	wrong := medJSON[debugger.TableReport](t, 1, "tables", g.trial(100, "--sample", "10")).Forwarding
 	if len(wrong) != 1 || wrong[0].Node != g.ns["l1"].Name || !slices.Equal(wrong[0].Expected, []string{"s1"}) || !slices.Equal(wrong[0].Actual, []string{"s2"}) {
 		t.Errorf("%+v", wrong)
 	}

@@ -325,3 +325,15 @@ func (l *Live) Diverts(virtualToo bool) bool {
 	}
 	return false
 }
+
+// Refuses reports whether the last update has a step discard some packet that it used to send to the controller.
+func (l *Live) Refuses() bool {
+	ending := func(s *keptStep, edges []Edge, outcomes ...step.Outcome) bool {
+		return slices.ContainsFunc(edges, func(edge Edge) bool {
+			return slices.Contains(outcomes, edge.Outcome()) && l.Sets.Meets(edge.May, s.changed)
+		})
+	}
+	return slices.ContainsFunc(l.changed, func(s *keptStep) bool {
+		return ending(s, s.edgesBefore, step.Controller) && ending(s, s.edges, step.Dropped, step.Blackhole)
+	})
+}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/med/med/internal/fault/nft"
+	"github.com/med/med/internal/packet/firewall"
 	"github.com/med/med/internal/sys/netns"
 	"github.com/med/med/network"
 )
@@ -74,7 +75,7 @@ func Build(ns *netns.Namespace, places []Place, fault *network.Fault, kind Kind,
 	if l.inner, err = netns.New(); err != nil {
 		return nil, err
 	}
-	if l.returns, err = nft.Create(ns, "med-"+l.name); err != nil {
+	if l.returns, err = nft.Create(ns, firewall.FaultTablePrefix+l.name); err != nil {
 		return nil, err
 	}
 	if len(fault.Impairment.DNS.Redirect) > 0 {

@@ -54,12 +54,15 @@ type Judgement struct {
 	Fates                map[graph.Fate]bool
 	Loops, Lost, Arrives bool
 	Unsure               bool
+	// Discarded is Lost, where a drop counts too.
+	Discarded bool
 }
 
+// Judge traces a packet from an entry.
 func (s *Network) Judge(engine *engine.Engine, entry facts.Entry, p *Specimen) Judgement {
 	v := Judgement{Fates: map[graph.Fate]bool{}}
 	paths := engine.Trace(entry, &p.Header, nil)
-	losing, arriving := 0, 0
+	losing, dropping, arriving := 0, 0, 0
 	for _, path := range paths {
 		fate, last := graph.Fate{Outcome: path.Outcome()}, path.Last()
 		switch path.Outcome() {
@@ -75,6 +78,8 @@ func (s *Network) Judge(engine *engine.Engine, entry facts.Entry, p *Specimen) J
 		}
 		if path.Lost() || path.Why == step.DefaultDrop {
 			losing++
+		} else if path.Why == step.DropRule || path.Why == step.DropRoute {
+			dropping++
 		}
 		v.Fates[fate] = true
 		// A switch settles a tie the same way each time, which the sets know and a trace does not.
@@ -85,9 +90,9 @@ func (s *Network) Judge(engine *engine.Engine, entry facts.Entry, p *Specimen) J
 			}
 		}
 	}
-	v.Lost, v.Arrives = losing == len(paths), arriving > 0
+	v.Lost, v.Discarded, v.Arrives = losing == len(paths), losing+dropping == len(paths), arriving > 0
 	if s.Choices {
-		v.Lost, v.Arrives = losing > 0, arriving == len(paths)
+		v.Lost, v.Discarded, v.Arrives = losing > 0, losing+dropping > 0, arriving == len(paths)
 	}
 	return v
 }

@@ -125,7 +125,7 @@ func (c *Checker) observeConnections(ctx context.Context, t cause.Trigger, updat
 		c.connections.Pass(t)
 	case c.abandoned:
 		err = c.connections.Observe(ctx, t, c.connections.Everything)
-	case updated && (c.live.Diverts(true) || c.mayHideFromPackets(t.Changes)):
+	case updated && (c.live.Diverts(true) || c.live.Refuses() || c.mayHideFromPackets(t.Changes)):
 		err = c.connections.Observe(ctx, t, c.disturbed)
 	default:
 		err = c.connections.Observe(ctx, t, nil)

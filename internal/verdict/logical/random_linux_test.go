@@ -177,7 +177,7 @@ func TestReachAgreesWithRealConnectionsAndOvnTrace(t *testing.T) {
 				port := services[r.IntN(2)]
 				answer := ask(from, netip.AddrPortFrom(to.IP, port))
 				if want := intended(c, from, to, port); len(answer.Forward) != 1 || !slices.Equal(installed(answer.Forward[0].Logical), want) {
-					t.Errorf("round %d: %s to %s:%d: ovn-trace shows %v, reach %+v", round, from.Name, to.Name, port, want, waysOf(answer))
+					t.Errorf("round %d: %s to %s:%d: ovn-trace shows %v, reach %+v: %s", round, from.Name, to.Name, port, want, waysOf(answer), answer.Reason)
 				}
 			}
 		}

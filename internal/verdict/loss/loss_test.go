@@ -217,14 +217,16 @@ func TestWhereLossIsAndIsNot(t *testing.T) {
 }
 
 func TestClocksThatAreFarApartAreNoLoss(t *testing.T) {
-	// What a later node has seen was not lost, whatever the clock of one in between says.
-	for node, unknown := range map[string]bool{"s1": false, "l2": true} {
-		f := newFabric(1)
-		f.clocks[node] = 10 * time.Second
-		f.send(200, 50, healthy)
-		f.wait(20 * time.Second)
-		if got := measured(f.check(t).Findings); strings.Contains(got, "unknown") != unknown || strings.Contains(got, "loss") {
-			t.Errorf("%s is ahead: %s", node, got)
+	for _, node := range nodes {
+		for _, offset := range []time.Duration{10 * time.Second, -10 * time.Second} {
+			f := newFabric(1)
+			f.clocks[node] = offset
+			f.wait(20 * time.Second)
+			f.send(200, 50, healthy)
+			f.wait(20 * time.Second)
+			if got := measured(f.check(t).Findings); strings.Contains(got, "loss") || node == "l2" && offset > 0 && !strings.Contains(got, "unknown") {
+				t.Errorf("%s is off by %v: %q", node, offset, got)
+			}
 		}
 	}
 }

@@ -79,7 +79,7 @@ func (w *Watch) established(ctx context.Context, t cause.Trigger, connections re
 		if w.explorer.Learn(changes); err == nil {
 			_, err = w.look(ctx)
 		}
-		return connections.Minus(sets, connections.Minus(sets, earlier.Works)), err
+		return connections.Minus(sets, connections.Minus(sets, earlier.Hoped)), err
 	}
 	return connections, nil
 }

@@ -113,6 +113,11 @@ func (e *examiner) packetOut() trace.Probe {
 	return trace.Probe{At: at, Header: out.Packet.Header, Actions: out.Packet.Actions}
 }
 
+// discarded is the Goal of being lost or dropped. To drop for a while what is delivered before and after does harm too.
+func discarded(v *graph.Vertex, exit *step.Exit) bool {
+	return symptom.LostOrDefaulted(v, exit) || exit.Why == step.DropRule || exit.Why == step.DropRoute
+}
+
 func unfollowed(_ *graph.Vertex, exit *step.Exit) bool { return exit.Outcome() == step.Unknown }
 func asked(_ *graph.Vertex, exit *step.Exit) bool      { return exit.Outcome() == step.Controller }
 
@@ -126,8 +131,8 @@ func (e *examiner) hazards() (hazards []hazard) {
 	if looping != nil && e.checker.Wants(verdict.KindLoop) {
 		hazards = append(hazards, hazard{site: symptom.Site{Kind: verdict.KindLoop}, bad: looping})
 	}
-	if e.checker.Wants(verdict.KindBlackhole) && g.HasEnd(symptom.LostOrDefaulted) && g.HasEnd(graph.Arrival) {
-		hazards = append(hazards, hazard{symptom.Site{Kind: verdict.KindBlackhole}, g.Losing(symptom.LostOrDefaulted), g.Surely(graph.Arrival), symptom.LostOrDefaulted})
+	if e.checker.Wants(verdict.KindBlackhole) && g.HasEnd(discarded) && g.HasEnd(graph.Arrival) {
+		hazards = append(hazards, hazard{symptom.Site{Kind: verdict.KindBlackhole}, g.Losing(discarded), g.Surely(graph.Arrival), discarded})
 	}
 	if g.HasEnd(unfollowed) {
 		hazards = append(hazards, hazard{site: symptom.Site{Kind: verdict.KindUnknown}, bad: g.Possibly(unfollowed, nil), goal: unfollowed})

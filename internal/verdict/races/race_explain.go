@@ -6,6 +6,7 @@ import (
 
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
@@ -46,7 +47,9 @@ func (e *examiner) explainer(h hazard) func(symptom.Site, []*model.Node, graph.A
 		sure, doubted := symptom.Traffic{}, symptom.Traffic{}
 		for _, v := range e.graph.Starts {
 			set := e.sets.Sometimes(e.sets.And(here[v.Index], all[v.Index]), symbolic.FirstDoubt)
-			set = e.sets.Minus(set, e.worlds.Within(set, recorded))
+			if !e.escapesChecker(at) {
+				set = e.sets.Minus(set, e.worlds.Within(set, recorded))
+			}
 			doubted.Put(v.At(), set)
 			sure.Put(v.At(), e.sets.And(set, e.sets.Always(e.sets.Sometimes(all[v.Index], symbolic.FirstTie), symbolic.FirstDoubt)))
 		}
@@ -60,6 +63,11 @@ func (e *examiner) explainer(h hazard) func(symptom.Site, []*model.Node, graph.A
 			e.job.races = append(e.job.races, e.explain(h, at, nodes, sure))
 		}
 	}
+}
+
+// escapesChecker reports whether the checker is silent about a site: without hosts, it takes a drop to be meant.
+func (e *examiner) escapesChecker(at symptom.Site) bool {
+	return (at.Why == step.DropRule || at.Why == step.DropRoute) && len(e.engine.Network.Hosts) < 2
 }
 
 // explain stands in the world with the fewest messages in which some packets go wrong, and traces one.

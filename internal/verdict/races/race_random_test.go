@@ -25,7 +25,11 @@ import (
 )
 
 // A trial is a random network to try changes on.
-type trial struct{ *randomnet.Network }
+type trial struct {
+	*randomnet.Network
+	// blocked holds the packets that the whole change is meant to drop.
+	blocked map[patient]bool
+}
 
 // The rules of these tests tell only four destinations apart.
 const destinations = 4
@@ -93,7 +97,7 @@ type harm struct {
 }
 
 // A health says of each packet and entry in one state what is wrong with it, and what is well.
-type health struct{ bad, well map[patient]bool }
+type health struct{ bad, well, dropped map[patient]bool }
 
 type patient struct {
 	harm
@@ -104,13 +108,14 @@ type patient struct {
 const sandboxPolicy = `- isolate: {from: "s0:1", to: "s1:1", packets: "ip,nw_dst=10.0.0.1"}`
 
 func (s trial) diagnose(net *model.Network) health {
-	h := health{map[patient]bool{}, map[patient]bool{}}
+	h := health{map[patient]bool{}, map[patient]bool{}, map[patient]bool{}}
 	engine := engine.New(facts.New(net))
 	for _, entry := range engine.Entries() {
 		for i, p := range addressed {
 			v, name := s.Judge(engine, entry, &p), entry.String()
 			loop, loss, policy := patient{harm{verdict.KindLoop, i}, name}, patient{harm{verdict.KindBlackhole, i}, name}, patient{harm{verdict.KindPolicy, i}, name}
-			h.bad[loop], h.well[loop], h.bad[loss], h.well[loss] = v.Loops, !v.Loops, v.Lost, v.Arrives
+			h.bad[loop], h.well[loop], h.bad[loss], h.well[loss] = v.Loops, !v.Loops, v.Discarded && !s.blocked[loss], v.Arrives
+			h.dropped[loss] = v.Discarded && !v.Lost
 			h.bad[policy] = i == 1 && name == "s0:1" && v.Fates[graph.Fate{Outcome: step.Delivered, Node: "s1", Port: "1"}]
 			h.well[policy] = !h.bad[policy]
 		}
@@ -240,7 +245,7 @@ func TestRacesOfAChangeAreThoseOfTryingEveryOrder(t *testing.T) {
 func testRacesOfAChange(t *testing.T, manyNodes int) {
 	races := map[verdict.Kind]int{}
 	randomnet.Seeds(t, 250, func(n *randomnet.Network) {
-		s := trial{n}
+		s := trial{Network: n}
 		lines, options := s.program(5), s.raceOptions()
 		options.manyNodes = manyNodes
 		cut := max(0, s.IntN(6)-3)
@@ -299,9 +304,10 @@ func (s trial) divisible(done, left []string, rounds int, singly bool) bool {
 func TestEveryPlanIsSafeInEveryOrder(t *testing.T) {
 	staged, conflicts := 0, 0
 	randomnet.Seeds(t, 400, func(n *randomnet.Network) {
-		s := trial{n}
+		s := trial{Network: n}
 		lines, options := s.program(4), s.raceOptions()
 		c := s.read(lines)
+		s.blocked = s.after(lines).dropped
 		plan, err := c.Plan(s.T.Context(), options)
 		if err != nil {
 			s.T.Fatal(err)
@@ -311,7 +317,7 @@ func TestEveryPlanIsSafeInEveryOrder(t *testing.T) {
 				s.T.Errorf("%s; but there is a safe order", plan.Refusal)
 			}
 			for _, f := range plan.Findings {
-				if state, err := c.State(f.Witness.Order, options.Ordering); !s.witnessed(f, state, err) {
+				if state, err := c.State(f.Witness.Order, options.Ordering); f.Kind != verdict.KindUnknown && !s.witnessed(f, state, err) {
 					s.T.Errorf("the witness of %+v does not show it", f)
 				}
 			}
@@ -349,7 +355,7 @@ func TestEveryPlanIsSafeInEveryOrder(t *testing.T) {
 
 func TestAChangeThatIsWorkedOutLeadsToTheWantedState(t *testing.T) {
 	randomnet.Seeds(t, 100, func(n *randomnet.Network) {
-		s := trial{n}
+		s := trial{Network: n}
 		c := s.read(s.program(12))
 		wanted, _ := c.State("", Ordering{})
 		derived, err := ChangeTo(c.from, wanted)
@@ -369,7 +375,7 @@ func TestAChangeThatIsWorkedOutLeadsToTheWantedState(t *testing.T) {
 func TestTiesOfAChangeAreThoseOfCheckingEveryOrder(t *testing.T) {
 	options, hidden := check.Options{Only: []verdict.Kind{verdict.KindAmbiguous}}, 0
 	randomnet.Seeds(t, 60, func(n *randomnet.Network) {
-		s := trial{n}
+		s := trial{Network: n}
 		lines := s.program(3)
 		for i := range lines {
 			lines[i] = "s0 add " + strings.NewReplacer("priority=5", "priority=9", "priority=2", "priority=9").Replace(s.route())

@@ -198,7 +198,7 @@ func TestRacesOfARecordingAreThoseOfTryingEveryOrderAtEveryTime(t *testing.T) {
 func testRacesOfARecording(t *testing.T, manyNodes int) {
 	races := 0
 	randomnet.Seeds(t, 120, func(n *randomnet.Network) {
-		s := trial{n}
+		s := trial{Network: n}
 		updates, d := s.program(7), dialogue.New(s.T)
 		for _, node := range s.Net.Nodes {
 			dump := node.Dump()

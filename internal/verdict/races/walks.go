@@ -73,7 +73,7 @@ func (e *examiner) walkRaces() bool {
 }
 
 func (e *examiner) standings(starts []graph.Start) (standings []*standing) {
-	for _, s := range []*standing{{kind: verdict.KindLoop}, {kind: verdict.KindBlackhole, goal: symptom.LostOrDefaulted}, {kind: verdict.KindUnknown, goal: unfollowed}} {
+	for _, s := range []*standing{{kind: verdict.KindLoop}, {kind: verdict.KindBlackhole, goal: discarded}, {kind: verdict.KindUnknown, goal: unfollowed}} {
 		if s.kind == verdict.KindUnknown || e.checker.Wants(s.kind) {
 			standings = append(standings, s)
 		}
@@ -225,7 +225,7 @@ func (c *class) findRaces(s *standing) bool {
 			wanted[taken] = false
 		}
 		// What a recorded world shows is the checker's to report.
-		if at, _ := c.siteOf(s.kind, walk); !walk.Recorded() {
+		if at, _ := c.siteOf(s.kind, walk); !walk.Recorded() || c.escapesChecker(at) {
 			walks[at] = append(walks[at], walk)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/verdict/trace"
 	"github.com/med/med/network"
 )
 
@@ -116,6 +117,16 @@ func (x *Explorer) Try(source Source, connections bdd.Set) (best *Attempt) {
 	return best
 }
 
+// forController reports whether a leg ends at a MAC address that the controller has for itself, as OVN's health checks do.
+func (l *Leg) forController() bool {
+	uses := trace.LastUse(l.Last())
+	if l.Outcome() != step.Controller || len(uses) == 0 || uses[0].Rule == nil {
+		return false
+	}
+	_, mask := uses[0].Rule.Match.Get(flow.EthDst)
+	return !mask.IsZero()
+}
+
 // progress tells how far an attempt gets. Of the gateways that a host may have, its own gets furthest.
 func (a *Attempt) progress() (most int) {
 	const arrival = 1 << 20
@@ -123,6 +134,8 @@ func (a *Attempt) progress() (most int) {
 		n := leg.length()
 		if leg.Steering == step.ByFlood {
 			n /= 2
+		} else if leg.forController() {
+			n = 0
 		}
 		for _, bonus := range [...]bool{leg.IsReply, leg.Receiver != ""} {
 			n += arrival * int(symbolic.Truth(bonus))
