@@ -42,11 +42,13 @@ func TestLimits(t *testing.T) {
 		change   = "check ok.flows --apply FILE"
 		scenario = "frack run FILE --dry-run"
 	)
-	long, nested := strings.Repeat("x", 2<<20), strings.Repeat("[", 1<<20)
+	long, nested := strings.Repeat("q", 2<<20), strings.Repeat("[", 1<<20)
 	clones := "actions=" + strings.Repeat("clone(", 50_000) + "drop" + strings.Repeat(")", 50_000)
 	for _, c := range []struct{ file, command, text, want string }{
-		{"huge.flows.gz", dump, inflating("priority=1,ip,nw_dst=192.0.2.100 actions=output:1000,output:200\n", 600), "more than 512 MiB"},
-		{"blank.flows.gz", dump, inflating("\n", 100), "more than 16777216 lines"},
+		{"huge.flows.gz", dump, inflating("priority=1,ip,nw_dst=192.0.2.100 actions=output:1000,output:200\n", 600), "more than 200 times its size"},
+		{"blank.flows.gz", dump, inflating("\n", 100), "more than 8388608 lines"},
+		{"line.flows.gz", dump, inflating("output:1,", 30), "longer than 4 MiB"},
+		{"line.log", dump, "2026-01-01T00:00:00.000Z|00001|bridge|INFO|" + strings.Repeat(long, 3), "longer than 4 MiB"},
 		{"huge.yaml.gz", topology, inflating("[a,b,c],", 17), "more than 16 MiB"},
 		{"nested.flows", dump, clones, "100"},
 		{"nested.change", change, "ok add " + clones, "100"},

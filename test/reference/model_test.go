@@ -251,6 +251,7 @@ func TestTunnelsCarryTheirKeys(t *testing.T) {
 }
 
 func TestOtherReleasesOfOpenVSwitch(t *testing.T) {
+	onSwitch("NXST_FLOW reply (xid=0x4):; actions=mod_vlan_vid:5,2", "", "a:2", "prints so a push_vlan").given("dl_vlan=3").run(t)
 	onSwitch("actions=load:2->NXOXM_ET_REG19[],move:NXOXM_ET_XXREG4[]->NXM_NX_XXREG0[],resubmit(,1); table=1,reg3=2,xreg9=2,reg31=0 actions=2", "", "a:2", "").run(t)
 	onSwitch("actions=push_vlan:0x8100,set_field:10->vlan_vid,goto_table:1; table=1,dl_vlan=10 actions=strip_vlan,2", "", "a:2", "").run(t)
 }

@@ -103,3 +103,13 @@ func TestPipesAreReadAsFilesAre(t *testing.T) {
 		}
 	}
 }
+
+func TestPipeInAFolderIsNotOpened(t *testing.T) {
+	folder := filepath.Dir(saved(t, "s1.flows", "actions=drop\n"))
+	if err := syscall.Mkfifo(filepath.Join(folder, "s2.flows"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if got := holdings(t, folder); got != "s1: priority=32768 actions=drop;" {
+		t.Error(got)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -91,6 +92,7 @@ func TestLogsAsPeopleSaveThem(t *testing.T) {
 		for _, form := range []string{
 			text, zipped(text), "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\n\n"),
 			"$ cat it\n```\n" + text + "```", "> " + strings.ReplaceAll(text, "\n", "\n> "),
+			strings.ReplaceAll(text, " ", "\u00a0"), "\x1b[0m" + strings.ReplaceAll(text, "\n", "\x1b[0m\n\x1b[1;39m"),
 		} {
 			if got := timeline(t, saved(t, "p.txt", form)); got != want {
 				t.Errorf("%q\n got %s\nwant %s", form, got, want)
@@ -174,6 +176,7 @@ func BenchmarkLog(b *testing.B) {
 			}
 			path := saved(b, "it.log", text.String())
 			b.SetBytes(int64(text.Len()))
+			text.Reset()
 			for b.Loop() {
 				source, err := load.Options{}.OpenSaved(b.Context(), input.Input{Path: path})
 				if err != nil {
@@ -184,7 +187,32 @@ func BenchmarkLog(b *testing.B) {
 						b.Fatal(err, playback.Describe(&e))
 					}
 				}
+				b.StopTimer()
+				var memory runtime.MemStats
+				runtime.GC()
+				runtime.ReadMemStats(&memory)
+				b.ReportMetric(float64(memory.HeapAlloc)/(1<<20), "held-MiB")
+				runtime.KeepAlive(source)
+				b.StartTimer()
 			}
 		})
 	}
+}
+
+func FuzzLog(f *testing.F) {
+	for _, text := range sampleLogs {
+		f.Add(text, "")
+	}
+	for _, prefix := range []string{"Dec 26 09:14:04 hv1 ovs-vswitchd[9]: ", "[pod/a/b] 2026-12-26T09:14:04Z ", "<30>1 2026-12-26T09:14:04Z stdout F "} {
+		f.Add(vswitchdLog, prefix)
+	}
+	f.Fuzz(func(t *testing.T, text, prefix string) {
+		path := saved(t, "p.log", prefix+strings.ReplaceAll(text, "\n", "\n"+prefix[:min(len(prefix), 100)]))
+		if plain := timeline(t, path); plain != timeline(t, path) {
+			t.Errorf("two readings differ: %s", plain)
+		}
+		if _, err := load.End(t.Context(), path, load.Options{}); err != nil && !strings.Contains(err.Error(), "p.log") && !strings.Contains(err.Error(), "would be named") {
+			t.Errorf("the error %q does not name the file", err)
+		}
+	})
 }

@@ -92,7 +92,7 @@ func TestPastes(t *testing.T) {
 	}
 	for _, c := range cases {
 		for _, text := range []string{c[0], "\ufeff" + strings.ReplaceAll(c[0], "\n", "\r\n")} {
-			if got := holdings(t, saved(t, "p.txt", text)); got != c[1] && !(strings.Contains(got, "p.txt") && strings.HasSuffix(got, c[1])) {
+			if got := holdings(t, saved(t, "p.txt", text)); got != c[1] && (!strings.Contains(got, "p.txt") || !strings.HasSuffix(got, c[1])) {
 				t.Errorf("%s\n got %s\nwant %s", text, got, c[1])
 			}
 		}
@@ -207,4 +207,15 @@ func FuzzPaste(f *testing.F) {
 			t.Errorf("the error %q does not name the file", err)
 		}
 	})
+}
+
+func TestControllersJSONIsNotGuessedAt(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"1": [{"priority": null, "match": {}, "actions": []}]}`:                                                                         "flow 1 has no priority",
+		`{"flows": [{"deviceId": "of:01", "priority": 5, "treatment": {"instructions": [{"type": "OUTPUT", "port": "2", "queue": 1}]}}]}`: "several values",
+	} {
+		if got := holdings(t, saved(t, "p.txt", text)); !strings.Contains(got, want) {
+			t.Errorf("%s gives %s", text, got)
+		}
+	}
 }

@@ -201,6 +201,9 @@ func onosItem(o object) string {
 			values = slices.Insert(values, 0, textOf(o[key]))
 		}
 	}
+	if len(values) > 1 && !strings.HasPrefix(values[1], "/") { // nothing tells which of them counts
+		return kind + " with several values:" + strings.Join(values, " ")
+	}
 	if kind == "VLAN_PUSH" && len(values) == 0 {
 		values = []string{"vlan"}
 	}

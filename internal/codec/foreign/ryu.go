@@ -68,7 +68,7 @@ func ryuActionList(actions []json.RawMessage) (texts []string, err error) {
 func readRyu(file textfile.File) (tables []Table, err error) {
 	var reply map[string][]struct {
 		Table        uint8 `json:"table_id"`
-		Priority     uint16
+		Priority     *uint16
 		Cookie       uint64
 		Match        object
 		Actions      []json.RawMessage
@@ -86,8 +86,10 @@ func readRyu(file textfile.File) (tables []Table, err error) {
 		for i, f := range reply[key] {
 			if f.Instructions != nil {
 				return nil, file.Errorf(0, "flow %d is in the form of OpenFlow 1.4 and later, which MED does not read", i+1)
+			} else if f.Priority == nil {
+				return nil, file.Errorf(0, "flow %d has no priority", i+1)
 			}
-			match := []string{fmt.Sprintf("cookie=%#x,table=%d,priority=%d", f.Cookie, f.Table, f.Priority)}
+			match := []string{fmt.Sprintf("cookie=%#x,table=%d,priority=%d", f.Cookie, f.Table, *f.Priority)}
 			for _, field := range slices.Sorted(maps.Keys(f.Match)) {
 				name, value := ryuField(field), textOf(f.Match[field])
 				if name == "dl_vlan" && strings.HasPrefix(value, "0x") { // with the bit that says that there is a tag

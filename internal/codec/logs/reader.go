@@ -57,8 +57,10 @@ type Reader struct {
 
 	buffer []byte // holds the start of a line that is not yet whole
 	text   string // whole lines that are not yet read
-	err    error
-	line   int
+	// typeset says that text has colour codes or the spaces of a web page.
+	typeset bool
+	err     error
+	line    int
 
 	// building is the record that later lines may add to, and done the one before it.
 	building, done Record
@@ -103,7 +105,9 @@ func (r *Reader) nextLine() (line string, ok bool) {
 		r.fill()
 	}
 	line, r.text, _ = strings.Cut(r.text, "\n")
-	r.line++
+	if r.line++; r.typeset {
+		line = textfile.Untypeset(line)
+	}
 	for line != "" && line[len(line)-1] <= ' ' {
 		line = line[:len(line)-1]
 	}
@@ -129,6 +133,7 @@ func (r *Reader) fill() {
 	if r.text = string(r.buffer[:end]); !strings.Contains(r.text, "\n") {
 		r.text = strings.ReplaceAll(r.text, "\r", "\n")
 	}
+	r.typeset = strings.Contains(r.text, "\x1b") || strings.Contains(r.text, "\u00a0")
 	r.buffer = r.buffer[:copy(r.buffer, r.buffer[end:])]
 }
 

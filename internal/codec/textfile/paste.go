@@ -36,7 +36,7 @@ func (f File) Unquote() File {
 		if !strings.HasSuffix(text, "-") || strings.HasSuffix(text, "--") {
 			levels = math.MaxInt
 		}
-		text, levels = cutQuoting(untypeset(line.Text), levels)
+		text, levels = cutQuoting(Untypeset(line.Text), levels)
 		text = strings.TrimRight(text, " \t\f\x1a")
 		if !decoration(TrimIndent(text)) {
 			kept = append(kept, Line{line.Number, text})
@@ -47,7 +47,7 @@ func (f File) Unquote() File {
 
 // Bare returns one line without ">" quoting, colour codes, typographic signs and the space around it.
 func Bare(text string) string {
-	text, _ = cutQuoting(untypeset(text), math.MaxInt)
+	text, _ = cutQuoting(Untypeset(text), math.MaxInt)
 	return strings.TrimSpace(text)
 }
 
@@ -98,7 +98,7 @@ func undecorated(text string) bool {
 	return found == 0
 }
 
-func untypeset(text string) string {
+func Untypeset(text string) string {
 	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r == '\x1b' }) {
 		return text
 	}

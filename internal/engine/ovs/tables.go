@@ -95,8 +95,8 @@ func (r *Pipeline) runRule(t *step.Thread, c table.Claim, at frame) {
 	if len(c.Rule.Actions) == 0 && r.At.Node.Switch.Config.OpenFlow10 {
 		r.Assume(r.At.Node, step.DropIsWhole, "")
 	}
-	if r.Concrete && c.Rule.Older && !r.At.Node.Switch.Config.Inspected && mayRetag(c.Rule.Actions) && r.Tagged(t) != bdd.Empty {
-		r.Assume(r.At.Node, step.PushIsPush, "")
+	if r.Concrete && c.Rule.Older && !r.At.Node.Switch.Config.Inspected {
+		r.rewriter.noteDumpedTags(t, c.Rule.Actions)
 	}
 	r.apply(t, c.Rule.Actions, at)
 }

@@ -146,13 +146,22 @@ func (r *rewriter) pushLabel(t *step.Thread, ethType uint16) {
 	}
 }
 
-// mayRetag reports whether actions have what OpenFlow 1.1 and later make of mod_vlan_vid or mod_vlan_pcp.
-func mayRetag(actions []flow.Action) bool {
-	for i := 1; i < len(actions); i++ {
-		set, _ := actions[i].(flow.SetField)
-		if actions[i-1] == (flow.PushVLAN{EthType: ethVLAN}) && (set.Field == flow.VLANVID || set.Field == flow.VLANPCP) {
-			return true
+// noteDumpedTags notes where a dump may have misreported what a flow does to a packet that has a tag.
+// OpenFlow 1.0 cannot say push_vlan, and later versions cannot say mod_vlan_vid.
+func (r *rewriter) noteDumpedTags(t *step.Thread, actions []flow.Action) {
+	pushed := false
+	for _, action := range actions {
+		switch a := action.(type) {
+		case flow.SetVLANVID:
+			if r.At.Node.Switch.Config.OpenFlow10 && r.Tagged(t) != bdd.Empty {
+				r.Assume(r.At.Node, step.RetagIsRetag, "")
+			}
+		case flow.SetField:
+			if pushed && (a.Field == flow.VLANVID || a.Field == flow.VLANPCP) && r.Tagged(t) != bdd.Empty {
+				r.Assume(r.At.Node, step.PushIsPush, "")
+			}
 		}
+		push, ok := action.(flow.PushVLAN)
+		pushed = ok && push.EthType == ethVLAN
 	}
-	return false
 }

@@ -200,6 +200,7 @@ const (
 	InBandNextHop
 	OneTag
 	PushIsPush
+	RetagIsRetag
 	NativeVLAN
 	PortListens
 	ShaperPasses
@@ -238,6 +239,7 @@ func (a Assumed) String() string {
 		InBandNextHop:    "in-band control is taken to need no gateway, whose ARP would go to NORMAL too; add the output of ovs-appctl bridge/dump-flows",
 		OneTag:           "vlan-limit was not in the source and is taken to be 1, so rules see nothing behind a second VLAN tag",
 		PushIsPush:       "a dumped push_vlan adds a second tag, although OpenFlow 1.1 and later print mod_vlan_vid so too; add the output of ovs-appctl bridge/dump-flows",
+		RetagIsRetag:     "a dumped mod_vlan_vid changes the tag, although OpenFlow 1.0 prints so a push_vlan too; dump with -O OpenFlow15 to be sure",
 		NativeVLAN:       "a port with both a tag and trunks is taken to be native-tagged or native-untagged; add the output of ovs-vsctl list Port",
 		PortListens:      "a port without STP_FORWARD, where others have it, is taken to be blocked; add the output of ovs-vsctl list Port",
 		ShaperPasses:     "QoS and ingress policing are taken to pass every packet",

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -32,9 +33,39 @@ func (pl *Planner) addSwitchPorts(p *Plan, w *model.Network, b *Bridge) {
 		if port.Interface.Bond != "" {
 			p.omit("%s: the members of the bond %s are separate ports", n.Name, port.Interface.Bond)
 		}
+		if settings := portSettings(n.Ports[number]); settings != nil {
+			p.omit("%s: the lab's port lacks %s", model.End{Node: n, Port: number}, strings.Join(settings, ", "))
+		}
 		p.add(port)
 		b.Ports = append(b.Ports, port)
 	}
+	if settings := bridgeSettings(n.Switch.Config); settings != nil {
+		p.omit("%s: the lab's bridge lacks %s", n.Name, strings.Join(settings, ", "))
+	}
+}
+
+// bridgeSettings and portSettings name what bears on forwarding, and is not built.
+func bridgeSettings(c *model.SwitchConfig) []string {
+	return those(map[string]bool{
+		"its failing open": c.FailedOpen, "in-band control": c.InBand != nil, "vlan-limit=2": c.Bridge.VLANLimit == 2, "forward-bpdu": c.Bridge.ForwardBPDU,
+		"multicast snooping": c.Bridge.Snooping, "its spanning tree": c.Bridge.SpanningTree, "its handling of fragments": c.Fragments != "",
+	})
+}
+
+func portSettings(p *model.Port) []string {
+	if p == nil {
+		return nil
+	}
+	i := &p.Interface
+	return those(map[string]bool{
+		"its " + i.Fault + " fault": i.Fault != "" && !p.Dead, "its protection": i.Protected, "priority-tags": i.PriorityTags,
+		"its mirror": i.MirrorIn != "" || i.MirrorOut != "" || i.MirrorOnly, "its native VLAN": i.Native,
+	})
+}
+
+func those(holds map[string]bool) []string {
+	maps.DeleteFunc(holds, func(_ string, held bool) bool { return !held })
+	return slices.Sorted(maps.Keys(holds))
 }
 
 // portNumbers returns the ports to build. Those that are wired exist at every moment, so that a

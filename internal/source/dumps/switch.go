@@ -56,6 +56,7 @@ func (n *node) loadSwitch() error {
 func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], error)) ([]T, error) {
 	var best ofctl.Dump[T]
 	var bestPath string
+	var failures []error
 	for _, d := range n.files {
 		if d.kind != k {
 			continue
@@ -70,7 +71,7 @@ func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], er
 		dump, err := read(text)
 		dump.Partial = dump.Partial || d.whyPartial() != ""
 		if _, failed := errors.AsType[*ofctl.CommandError](err); failed && (n.canLack(d) || n.count(k) > 1) {
-			n.warnf("%v", err)
+			failures = append(failures, err)
 			continue
 		} else if err != nil {
 			return nil, err
@@ -82,6 +83,10 @@ func richest[T any](n *node, k kind, read func(textfile.File) (ofctl.Dump[T], er
 		if ignored != "" && !n.folder.tolerant && (k != ports || n.count(k) > 2) { // two versions complete each other
 			n.warnf("%s: ignored in favour of %s", ignored, bestPath)
 		}
+	}
+	// sos tries every OpenFlow version, and some must fail.
+	for i := 0; i < len(failures) && (bestPath == "" || !n.folder.tolerant); i++ {
+		n.warnf("%v", failures[i])
 	}
 	if best.Partial {
 		n.warnf("%s: the dump was cut short or filtered", bestPath)

@@ -144,19 +144,34 @@ func Find(folder string) (paths []string) {
 		return nil
 	}
 	defer root.Close()
-	var patterns []string
-	for _, machine := range []string{".", "*", "*/sosreport-*"} {
-		for _, below := range append([]string{"."}, sosFolders...) {
-			patterns = append(patterns, path.Join(machine, below, "ovn[ns]b_db.db"), path.Join(machine, below, "ovn[ns]b_db.db.gz"))
-		}
+	machines := append([]string{"."}, folders(root, ".", "")...)
+	for _, machine := range machines[1:] {
+		machines = append(machines, folders(root, machine, "sosreport-")...)
 	}
-	for _, pattern := range patterns {
-		names, _ := fs.Glob(root.FS(), pattern) // the patterns are sound
-		for _, name := range names {
-			if info, err := root.Stat(name); err == nil && info.Mode().IsRegular() {
-				paths = append(paths, filepath.Join(folder, name))
+	for _, machine := range machines {
+		for _, below := range append([]string{"."}, sosFolders...) {
+			for _, file := range []string{"ovnnb_db.db", "ovnsb_db.db", "ovnnb_db.db.gz", "ovnsb_db.db.gz"} {
+				name := path.Join(machine, below, file)
+				if info, err := root.Stat(name); err == nil && info.Mode().IsRegular() {
+					paths = append(paths, filepath.Join(folder, name))
+				}
 			}
 		}
 	}
 	return paths
+}
+
+// folders returns those within a folder whose names have a prefix. It opens nothing else, as that may be a pipe.
+func folders(root *os.Root, within, prefix string) (names []string) {
+	entries, _ := fs.ReadDir(root.FS(), within) // what cannot be listed holds no database
+	for _, entry := range entries {
+		name := path.Join(within, entry.Name())
+		if entry.Type().IsRegular() || !strings.HasPrefix(entry.Name(), prefix) {
+			continue
+		}
+		if info, err := root.Stat(name); err == nil && info.IsDir() {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -82,7 +82,7 @@ func (db *Database) inBand(b *Bridge, localMAC string) (matches []string, unsure
 		remote, ok := remoteOf(row.Text("target"), port)
 		sure := row.has("connection_mode") && b.has("other_config")
 		// Whoever runs a controller on the same machine, as Mininet and Neutron do, turns in-band control off.
-		if !ok || row.Text("connection_mode") == "out-of-band" || remote.Addr().IsLoopback() && !(onLoopback && sure) {
+		if !ok || row.Text("connection_mode") == "out-of-band" || remote.Addr().IsLoopback() && (!onLoopback || !sure) {
 			return
 		}
 		unsure = unsure || !sure

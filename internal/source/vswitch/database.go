@@ -3,10 +3,10 @@
 package vswitch
 
 import (
-	"strings"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // Columns has, by table, the columns that bear on forwarding or tell where tunnels end. Every release

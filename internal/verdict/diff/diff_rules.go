@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/med/med/internal/codec/iproute"
@@ -129,7 +130,7 @@ func (d *differ) compareNodes() (rules []RuleChange, scopes []flow.Match) {
 		for _, difference := range model.CompareRouters(old, node) {
 			rules, narrow = append(rules, RuleChange{Node: node.Name, Before: difference.Before, After: difference.After}), false
 		}
-		narrow = narrow && old.Status.MissToController == node.Status.MissToController
+		narrow = narrow && old.Status.MissToController == node.Status.MissToController && setAlike(old, node)
 	}
 	if len(rules) == 0 && narrow {
 		return rules, nil
@@ -158,4 +159,18 @@ func differences(before, after *model.Node) (changes []model.Change) {
 		}
 	}
 	return changes
+}
+
+// setAlike reports whether two states of a node agree in the settings that no rule shows.
+func setAlike(old, now *model.Node) bool {
+	if old.Switch == nil || now.Switch == nil {
+		return true
+	}
+	for number, port := range now.Ports {
+		if before := old.Ports[number]; before != nil && !scope.ConfiguredAlike(before, port) {
+			return false
+		}
+	}
+	a, b := old.Switch.Config, now.Switch.Config
+	return a.FailedOpen == b.FailedOpen && a.Fragments == b.Fragments && a.Miss == b.Miss && reflect.DeepEqual(a.Bridge, b.Bridge)
 }
