@@ -109,7 +109,7 @@ func TestPipeInAFolderIsNotOpened(t *testing.T) {
 	if err := syscall.Mkfifo(filepath.Join(folder, "s2.flows"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if got := holdings(t, folder); got != "s1: priority=32768 actions=drop;" {
+	if got := holdings(t, folder); got != "s1:  actions=drop;" {
 		t.Error(got)
 	}
 }

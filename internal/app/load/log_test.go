@@ -147,7 +147,7 @@ func TestLogGoesOnFromADump(t *testing.T) {
 		{flows, add, "s: priority=2 actions=output:1; priority=1 actions=drop;"},
 		{flows, add + at + "connmgr|INFO|s<->unix#3: 1 flow_mods in the last 0 s (1 adds)\n", "s: priority=2 actions=output:1; priority=1 actions=drop;"},
 		{flows, add + at + "connmgr|INFO|s<->unix#3: 2 flow_mods in the last 0 s (2 adds)\n", "s?: priority=2 actions=output:1; priority=1 actions=drop;"},
-		{flows, add + at + "connmgr|INFO|s<->unix#3: 0 flow_mods\n" + at + "connmgr|INFO|t<->unix#3: 0 flow_mods\n", "s?: priority=1 actions=drop;"},
+		{flows, add + at + "connmgr|INFO|s<->unix#3: 0 flow_mods\n" + at + "connmgr|INFO|t<->unix#3: 0 flow_mods\n", "s?: priority=1 actions=drop; t?:"},
 		{flows, at + "bridge|INFO|ovs-vswitchd (Open vSwitch) 3.1.0\n", "s?: priority=1 actions=drop;"},
 		{"default dev a\n", "[2026-12-26T09:14:04.792000] Deleted default dev a\n[2026-12-26T09:14:04.792000] 10.0.0.0/8 dev b\n", "s: 10.0.0.0/8 dev b;"},
 	} {

@@ -71,7 +71,7 @@ func TestPastes(t *testing.T) {
 		{route + "[...]\n", "p?: 192.0.2.0/24 dev eth0;"},
 		{"Kernel IP routing table\nDestination Gateway Genmask Flags Metric Ref Use Iface\n0.0.0.0 192.0.2.2 0.0.0.0 UG 5 0 0 a\n10.8.0.0 0.0.0.0 255.255.0.0 U 0 0 0 *\n",
 			"p: default via 192.0.2.2 dev a metric 5; blackhole 10.8.0.0/16;"},
-		{"$ route\nDestination Gateway Genmask Flags Metric Ref Use Iface\ndefault _gateway 0.0.0.0 UG 5 0 0 a\n", `"_gateway" is a name, and only -n gives its address`},
+		{"$ route\nDestination Gateway Genmask Flags Metric Ref Use Iface\ndefault _gateway 0.0.0.0 UG 5 0 0 a\n", `"_gateway" is a name, and only -n gives its address; run "ip route show table all" instead`},
 		{"r1# show ip route\nCodes: K - kernel route,\n  > - selected route\n\nB>  10.0.0.0/8 [20/0] via 10.9.9.9 (recursive), weight 1, 1d\n  *    via 192.0.2.2, a, weight 1, 1d\n" +
 			"  *    via fe80::1, b, weight 2, 1d\nS   11.0.0.0/8 [1/0] via 198.18.0.1 inactive, weight 1, 1d\nS>* 12.0.0.0/8 [1/0] unreachable (blackhole), weight 1, 1d\n",
 			"p: 10.0.0.0/8 nexthop via 192.0.2.2 dev a weight 1 nexthop via inet6 fe80::1 dev b weight 2; blackhole 12.0.0.0/8;"},
@@ -80,10 +80,10 @@ func TestPastes(t *testing.T) {
 			"deviceId=of:0000000000000002, flowRuleCount=1\n",
 			"0000000000000001: priority=5,ip,nw_dst=192.0.2.0/24 actions=push_vlan:0x8100,output:2,goto_table:1; 0000000000000002?:"},
 		{`{"flows": [{"deviceId": "of:01", "tableId": "1", "priority": 5, "selector": {"criteria": [{"type": "ETH_TYPE", "ethType": "0x806"}]},` +
-			`"treatment": {"instructions": [{"type": "L2MODIFICATION", "subtype": "VLAN_POP"}, {"type": "OUTPUT", "port": "2"}]}}]}`, "p: table=1, priority=5,arp actions=strip_vlan,output:2;"},
+			`"treatment": {"instructions": [{"type": "L2MODIFICATION", "subtype": "VLAN_POP"}, {"type": "OUTPUT", "port": "2"}]}}]}`, "p: table=1, priority=5,arp actions=pop_vlan,output:2;"},
 		{"{\n \"1\": [\n" + `{"priority": 5, "match": {"nw_dst": "192.0.2.0/255.255.255.0", "dl_type": 2048}, "actions": ["DEC_NW_TTL", "OUTPUT:2"]}]}`,
 			"p: priority=5,ip,nw_dst=192.0.2.0/24 actions=dec_ttl,output:2;"},
-		{`{"1": [{"actions": ["WHAT:1"]}]}`, `in Ryu's REST output: flow 1: MED cannot follow the action "WHAT:1"; run "ovs-ofctl dump-flows BRIDGE" instead`},
+		{`{"1": [{"priority": 1, "actions": ["WHAT:1"]}]}`, `in Ryu's REST output: flow 1: MED cannot follow the action "WHAT:1"; run "ovs-ofctl dump-flows BRIDGE" instead`},
 		{"recirc_id(0),in_port(7),eth_type(0x0800), packets:0, bytes:0, used:never, actions:8\n", `(dpctl/dump-flows), which MED does not read; run "ovs-ofctl dump-flows BRIDGE" instead`},
 		{"Routing table: default.inet\nInternet:\n", `such as "ovs-ofctl dump-flows" and "ip route show table all"`},
 	}

@@ -18,6 +18,8 @@ type words struct {
 	rest []string
 	last string // the latest keyword, for messages
 	err  error
+	// lower is peeked in lower case. A word is looked at once for each keyword that it might be.
+	peeked, lower string
 }
 
 func split(line string) *words { return &words{rest: strings.Fields(line)} }
@@ -36,7 +38,10 @@ func (w *words) peek() string {
 	if !w.more() {
 		return ""
 	}
-	return strings.ToLower(w.rest[0])
+	if word := w.rest[0]; word != w.peeked {
+		w.peeked, w.lower = word, strings.ToLower(word)
+	}
+	return w.lower
 }
 
 // keyword takes the next word, in lower case.

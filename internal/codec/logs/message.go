@@ -69,7 +69,7 @@ func (h *Header) IsUpdate() bool {
 type Parser struct {
 	// TableIDs says that an OpenFlow 1.0 connection has agreed to name tables.
 	TableIDs bool
-	// Ofctl says that the sender is likely to be ovs-ofctl, whose modifies keep cookies.
+	// Ofctl says that the sender is likely to be ovs-ofctl, whose modifies in Nicira's form keep cookies.
 	Ofctl bool
 
 	actions map[string][]flow.Action

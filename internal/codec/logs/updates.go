@@ -126,8 +126,9 @@ func (p *Parser) settle(mod *flow.FlowMod, h *Header, hasCookie bool) {
 	if mod.Command != flow.Modify && mod.Command != flow.ModifyStrict {
 		return
 	}
-	// A cookie of 0, and the one that says to keep cookies, are both printed as nothing.
-	mod.SetsCookie = (old || h.Nicira) && (hasCookie || !p.Ofctl && mod.FilterCookieMask == 0)
+	// A cookie of 0, and the one that says to keep cookies, are both printed as nothing. ovs-ofctl
+	// sends the second only in Nicira's form of the message.
+	mod.SetsCookie = (old || h.Nicira) && (hasCookie || (!p.Ofctl || !h.Nicira) && mod.FilterCookieMask == 0)
 	mod.AddsIfAbsent = (mod.SetsCookie || h.Version == openflow.V11) && mod.FilterCookieMask == 0
 }
 

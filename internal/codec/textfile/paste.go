@@ -98,6 +98,7 @@ func undecorated(text string) bool {
 	return found == 0
 }
 
+// Untypeset returns a line without colour codes, and with plain spaces and quotes for typographic ones.
 func Untypeset(text string) string {
 	if !strings.ContainsFunc(text, func(r rune) bool { return r > '~' || r == '\x1b' }) {
 		return text

@@ -3,6 +3,7 @@
 package facts
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/med/med/internal/engine/symbolic"
@@ -34,7 +35,9 @@ type Node struct {
 	// Ports has, in order, those that were ever listed, linked or named by a rule, and spare.
 	Ports []uint32
 	// spare is the one more edge port of a switch whose ports were never listed.
-	spare           uint32
+	spare uint32
+	// firstMadeUp, if not zero, is the lowest of the numbers that were made up for ports with only a name.
+	firstMadeUp     uint32
 	Read, Rewritten flow.Header
 	variety
 	// Matched has, for each table, the bits that its rules match on. It is nil for one that had none.
@@ -139,7 +142,15 @@ func (f *Facts) Of(node *model.Node) *Node {
 	for rule := range node.Switch.All() {
 		f.learn(n, rule)
 	}
-	n.pickSpare()
+	names := node.Switch.Config.PortNames
+	for number := range names {
+		n.firstMadeUp = min(cmp.Or(n.firstMadeUp, number), number)
+	}
+	if node.Switch.Config.Described && !node.Status.PortsListed && len(n.Ports) > 0 && n.Ports[0] == n.firstMadeUp {
+		n.name(flow.PortLocal) // the database has named all the others
+	} else {
+		n.pickSpare()
+	}
 	return n
 }
 
@@ -167,7 +178,7 @@ func (n *Node) Revision() Revision {
 func (n *Node) pickSpare() {
 	n.spare = 1
 	for _, port := range n.Ports {
-		if port < flow.PortMax {
+		if port < cmp.Or(n.firstMadeUp, flow.PortMax) {
 			n.spare = port + 1
 		}
 	}
