@@ -57,6 +57,7 @@ var configurations = map[string]configured{
 	"lost peer":      {"vsctl set interface br0p2 type=patch options:peer=none\nofctl add-flow br0 actions=2,3", "", []string{"1,ip"}, ""},
 	"protected":      {"ofctl add-flow br0 actions=FLOOD\nvsctl set port br0p1 protected=true -- set port br0p2 protected=true", "", []string{"1,ip", "3,ip"}, ""},
 	"forward-bpdu":   {normal + "vsctl set bridge br0 other_config:forward-bpdu=true", "", []string{"1,dl_dst=01:80:c2:00:00:0e"}, ""},
+	"no-flood":       {normal + "ofctl mod-port br0 2 no-flood", "", []string{"1,ip"}, ""},
 	"fragments":      {normal + "ofctl set-frags br0 drop", "", []string{"1,ip,nw_frag=first", "1,ip"}, ""},
 	"miss continues": {"ofctl add-flow br0 table=3,actions=2\nofctl -OOpenFlow11 mod-table br0 all continue", "", []string{"1,ip"}, ""},
 	"mod_vlan_vid":   {"ofctl add-flow br0 actions=mod_vlan_vid:20,2", "", []string{"1,ip,dl_vlan=10"}, ""},
@@ -188,8 +189,10 @@ func TestUnannouncedChangesAreRecorded(t *testing.T) {
 		s.Ofctl("add-flow", "br0", "dl_vlan=5,actions=mod_vlan_pcp:3,2")
 		s.Ofctl("add-flow", "br0", "in_port=2,actions=mod_vlan_vid:7,1")
 		s.Ofctl("set-frags", "br0", "drop")
+		s.Ofctl("add-flow", "br0", "in_port=3,actions=FLOOD")
+		s.Ofctl("mod-port", "br0", "1", "no-flood")
 	})
-	for _, packet := range []string{"1,ip", "1,ip,nw_frag=first", "2,ip,dl_vlan=6"} {
+	for _, packet := range []string{"1,ip", "1,ip,nw_frag=first", "2,ip,dl_vlan=6", "3,ip"} {
 		c.compare(t, s, "recording", recorded, "in_port="+packet)
 	}
 }

@@ -98,7 +98,7 @@ func (r *ports) toController(t *step.Thread, end step.End) {
 func floods(node *model.Node, number uint32, all bool) bool {
 	port := node.Ports[number]
 	return facts.PortLive(node, number) && (port == nil || port.Config&flow.NoForward == 0 &&
-		!facts.Blocked(port) && port.Interface.NoPeer == "" && (all || port.Config&flow.NoFlood == 0))
+		!facts.Blocked(port) && port.Interface.NoPeer == "" && (all || port.Config&flow.NoFlood == 0 && !port.Interface.NoFlood))
 }
 
 func (r *ports) flood(t *step.Thread, all bool) {

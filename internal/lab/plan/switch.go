@@ -141,6 +141,9 @@ func (pl *Planner) switchPort(b *Bridge, number uint32) *Port {
 	}
 	port.Dead = recorded.Dead || port.Missing
 	port.Config, port.Interface = recorded.Config&^flow.PortDown, recorded.Interface
+	if recorded.Interface.NoFlood {
+		port.Config |= flow.NoFlood
+	}
 	port.link.Up = !port.Missing && (!port.Dead || recorded.Config&flow.PortDown == 0)
 	if recorded.MAC[0]&1 == 0 {
 		port.link.MAC = recorded.MAC

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/binary"
 	"reflect"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/med/med/internal/codec/openflow"
@@ -23,17 +25,20 @@ const (
 )
 
 // An inspector finds out what a session's connection does not tell: the hidden flows, the flows that
-// retag, and what tables do on a miss.
+// retag, the ports that are set to no-flood, and what tables do on a miss.
 type inspector struct {
 	client *ovs.Client
 	bridge string
+	// bridges counts those of the machine, whose inspectors share one ovs-vswitchd.
+	bridges *atomic.Int64
 
 	hidden   *payload.Hidden
 	settings *payload.Bridge // those under which hidden was read
 	unsure   bool            // a flow was reported since that may be a mod_vlan_vid
 	miss     map[uint8]flow.Miss
+	noFlood  []flow.Port
 	// The times before which each question is not asked again.
-	hiddenRest, missRest time.Time
+	hiddenRest, pollRest time.Time
 }
 
 // pushOfRetag is on the wire a push_vlan:0x8100, as which OpenFlow 1.1 and later report mod_vlan_vid and mod_vlan_pcp.
@@ -41,6 +46,9 @@ var pushOfRetag = []byte{0, 17, 0, 8, 0x81, 0, 0, 0}
 
 // see takes a message that lists flows.
 func (i *inspector) see(msg []byte) { i.unsure = i.unsure || bytes.Contains(msg, pushOfRetag) }
+
+// wake lets every question be asked at once.
+func (i *inspector) wake() { i.hiddenRest, i.pollRest = time.Time{}, time.Time{} }
 
 // complete adds to a description what it finds. It asks again what is due.
 func (i *inspector) complete(d *payload.SwitchDump) {
@@ -51,17 +59,38 @@ func (i *inspector) complete(d *payload.SwitchDump) {
 	changed := !reflect.DeepEqual(d.Bridge, i.settings)
 	if start := time.Now(); changed && (hides || i.hidden != nil) || (hides || i.unsure) && !start.Before(i.hiddenRest) {
 		i.hidden, i.settings, i.unsure = i.readHidden(), d.Bridge, false
-		if i.hiddenRest = time.Now().Add(restFactor * time.Since(start)); hides {
+		if i.hiddenRest = i.rest(start); hides {
 			i.hiddenRest = i.hiddenRest.Add(inspectEvery)
 		}
 	}
-	if start := time.Now(); !start.Before(i.missRest) && d.Bridge != nil && d.Bridge.ShowsMisses {
+	if start := time.Now(); d.Bridge != nil && !start.Before(i.pollRest) {
+		i.poll(d.Bridge)
+		i.pollRest = i.rest(start).Add(inspectEvery)
+	}
+	d.Hidden, d.Miss = i.hidden, i.miss
+	if i.noFlood != nil {
+		d.Interfaces = slices.Clone(d.Interfaces)
+		for at, described := range d.Interfaces {
+			d.Interfaces[at].NoFlood = slices.ContainsFunc(i.noFlood, func(p flow.Port) bool { return p.Name == described.Name || p.Number == described.Number })
+		}
+	}
+}
+
+// rest returns when a question that was asked at start may be asked again.
+func (i *inspector) rest(start time.Time) time.Time {
+	return time.Now().Add(restFactor * time.Duration(max(1, i.bridges.Load())) * time.Since(start))
+}
+
+// poll asks what only old versions of OpenFlow show, where the bridge allows those.
+func (i *inspector) poll(b *payload.Bridge) {
+	if b.ShowsMisses {
 		if miss := i.readMisses(); len(miss) > 0 || miss != nil && i.miss != nil {
 			i.miss = miss
 		}
-		i.missRest = time.Now().Add(max(inspectEvery, restFactor*time.Since(start)))
 	}
-	d.Hidden, d.Miss = i.hidden, i.miss
+	if b.ShowsNoFlood {
+		i.noFlood = i.readNoFlood()
+	}
 }
 
 // readHidden returns nil if ovs-vswitchd cannot be asked.
@@ -76,34 +105,61 @@ func (i *inspector) readHidden() *payload.Hidden {
 }
 
 // readMisses returns the tables that continue or drop on a miss, or nil if it cannot tell. Only the table
-// statistics of OpenFlow 1.2 say so. The connection is not kept, since a switch hands table misses to
-// its slow path for as long as it has one in that version.
+// statistics of OpenFlow 1.2 say so.
 func (i *inspector) readMisses() map[uint8]flow.Miss {
+	const statsRequest, tableStats, headers, entryLength, configAt = 18, 3, 16, 128, 100
+	parts := i.ask([]byte{byte(openflow.V12), statsRequest, 0, headers, 0, 0, 0, 1, 0, tableStats, 0, 0, 0, 0, 0, 0})
+	if parts == nil {
+		return nil
+	}
+	misses := map[uint8]flow.Miss{}
+	for _, msg := range parts {
+		for entry := msg[min(headers, len(msg)):]; len(entry) >= entryLength; entry = entry[entryLength:] {
+			switch binary.BigEndian.Uint32(entry[configAt:]) & 3 {
+			case 1:
+				misses[entry[0]] = flow.MissContinue
+			case 2:
+				misses[entry[0]] = flow.MissDrop
+			}
+		}
+	}
+	return misses
+}
+
+// readNoFlood returns the ports that are set to no-flood, which only OpenFlow 1.0 reports.
+func (i *inspector) readNoFlood() (ports []flow.Port) {
+	const statsRequest, portDesc, headers = 16, 13, 12
+	for _, msg := range i.ask([]byte{byte(openflow.V10), statsRequest, 0, headers, 0, 0, 0, 1, 0, portDesc, 0, 0}) {
+		m, _ := openflow.Decode(msg) // one that does not decode has no Body
+		if reply, ok := m.Body.(*openflow.PortDescReply); ok {
+			ports = append(ports, slices.DeleteFunc(reply.Ports, func(p flow.Port) bool { return p.Config&flow.NoFlood == 0 })...)
+		}
+	}
+	return ports
+}
+
+// ask returns the parts of the answer to a request in an old version, or nil. The connection is not kept,
+// since a switch hands table misses to its slow path for as long as it has one before OpenFlow 1.3.
+func (i *inspector) ask(request []byte) (parts [][]byte) {
 	conn, err := i.client.Dial(i.bridge)
 	if err != nil {
 		return nil
 	}
 	defer conn.Close()
-	const statsRequest, statsReply, tableStats, headers, entryLength, configAt = 18, 19, 3, 16, 128, 100
-	version := byte(openflow.V12)
 	_ = conn.SetDeadline(time.Now().Add(inspectTimeout))
-	hello, request := []byte{version, 0, 0, 8, 0, 0, 0, 0}, []byte{version, statsRequest, 0, headers, 0, 0, 0, 1, 0, tableStats, 0, 0, 0, 0, 0, 0}
-	reader, misses := openflow.NewReader(conn), map[uint8]flow.Miss{}
-	for _, err = conn.Write(append(hello, request...)); err == nil; {
-		var msg []byte
-		if msg, err = reader.Next(); err == nil && openflow.TypeOf(msg) == openflow.TypeHello {
+	hello := []byte{request[0], 0, 0, openflow.HeaderLength, 0, 0, 0, 0}
+	if _, err := conn.Write(append(hello, request...)); err != nil {
+		return nil
+	}
+	for reader := openflow.NewReader(conn); ; {
+		msg, err := reader.Next()
+		if err != nil || openflow.TypeOf(msg) == openflow.TypeError {
+			return nil
+		} else if openflow.TypeOf(msg) == openflow.TypeHello {
 			continue
-		} else if err != nil || msg[1] != statsReply || len(msg) < headers {
-			break
 		}
-		for entry := msg[headers:]; len(entry) >= entryLength; entry = entry[entryLength:] {
-			if miss := [...]flow.Miss{1: flow.MissContinue, 2: flow.MissDrop, 3: flow.MissDefault}[binary.BigEndian.Uint32(entry[configAt:])&3]; miss != flow.MissDefault {
-				misses[entry[0]] = miss
-			}
-		}
-		if !openflow.More(msg) {
-			return misses
+		if parts = append(parts, bytes.Clone(msg)); !openflow.More(msg) {
+			return parts
 		}
 	}
-	return nil
 }

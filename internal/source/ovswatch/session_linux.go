@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -140,7 +141,7 @@ func (s *session) follow(stop <-chan struct{}) {
 				return
 			}
 			if s.receive(msg); stop == nil && openflow.TypeOf(msg) == openflow.TypeBarrierReply && openflow.XID(msg) == last {
-				s.inspector.hiddenRest, s.inspector.missRest = time.Time{}, time.Time{}
+				s.inspector.wake()
 				s.describe() // what has changed unannounced since the last poll
 				s.emit()
 				s.fail(errStopped)
@@ -223,11 +224,12 @@ func (s *session) dump() {
 
 // describe records what the database says of the bridge, if the trace lacks that.
 func (s *session) describe() {
-	base := s.description.Load()
+	base, noFlood := s.description.Load(), s.inspector.noFlood
 	description := *base
 	description.DatapathID, description.Fragments = s.datapath, s.fragments
 	s.inspector.complete(&description)
-	if s.lastShown != nil && base == s.lastBase && description.Hidden == s.last.Hidden && description.Fragments == s.last.Fragments && maps.Equal(description.Miss, s.last.Miss) {
+	if s.lastShown != nil && base == s.lastBase && description.Hidden == s.last.Hidden && description.Fragments == s.last.Fragments &&
+		maps.Equal(description.Miss, s.last.Miss) && slices.Equal(noFlood, s.inspector.noFlood) {
 		return
 	}
 	s.lastBase, s.last = base, description

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/med/med/internal/codec/openflow"
@@ -52,6 +53,7 @@ type watcher struct {
 	stale    live.Signal // the configuration may have changed
 	outcomes chan outcome
 	config   configuration
+	count    atomic.Int64 // of the bridges in config, for sessions to read
 	bridges  map[string]*bridge
 	wired    []network.Link // the veth pairs that the trace has been told of
 }
@@ -188,7 +190,7 @@ func (w *watcher) connect(ctx context.Context, name string, b *bridge) {
 		return
 	}
 	s := newSession(name, conn, w.sink, w.Roster, w.stale)
-	s.inspector = inspector{client: w.client, bridge: name}
+	s.inspector = inspector{client: w.client, bridge: name, bridges: &w.count}
 	s.description.Store(w.config.describe(name))
 	b.session = s
 	newest := b.newest
@@ -264,6 +266,7 @@ func (w *watcher) refresh(ctx context.Context) error {
 	}
 	config.machine = cmp.Or(w.Machine, config.machine)
 	w.config = config
+	w.count.Store(int64(len(config.bridges)))
 	for name, b := range w.bridges {
 		switch {
 		case b.session != nil:

@@ -27,7 +27,7 @@ func (b *Bridge) runsSpanningTree() bool { return b.is("stp_enable") || b.is("rs
 func (db *Database) Settings(b *Bridge, localMAC string) *payload.Bridge {
 	s := &payload.Bridge{
 		Datapath: b.datapath(), Versions: versions(b.Row["protocols"]), SpanningTree: b.runsSpanningTree(),
-		ShowsMisses: len(b.Row["protocols"]) == 0 || slices.Contains(b.Row["protocols"], "OpenFlow12"),
+		ShowsMisses: b.allows("OpenFlow12"), ShowsNoFlood: b.allows("OpenFlow10"),
 		ForwardBPDU: b.other("forward-bpdu") == "true", Snooping: b.is("mcast_snooping_enable"),
 	}
 	for _, c := range b.Controllers {
@@ -58,6 +58,10 @@ func (db *Database) Settings(b *Bridge, localMAC string) *payload.Bridge {
 	}
 	s.InBand, s.InBandUnsure = db.inBand(b, localMAC)
 	return s
+}
+
+func (b *Bridge) allows(version string) bool {
+	return len(b.Row["protocols"]) == 0 || slices.Contains(b.Row["protocols"], version)
 }
 
 func versions(protocols []string) string {

@@ -11,6 +11,8 @@ type Bridge struct {
 	Versions string `json:"versions,omitempty"`
 	// ShowsMisses says that it allows OpenFlow 1.2, the one version that shows what tables do on a miss.
 	ShowsMisses bool `json:"shows_misses,omitempty"`
+	// ShowsNoFlood says the same of OpenFlow 1.0 and no-flood.
+	ShowsNoFlood bool `json:"shows_no_flood,omitempty"`
 	// InBand has the matches of the hidden flows of in-band control. With InBandUnsure, the settings that
 	// could turn those off were not seen.
 	InBand       []string `json:"in_band,omitzero"`

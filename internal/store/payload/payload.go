@@ -164,6 +164,8 @@ type Interface struct {
 
 	// Native says that VLANMode was not seen, and must be native-tagged or native-untagged.
 	Native bool `json:"native,omitempty"`
+	// NoFlood stands for the port's configuration bit where OpenFlow, after 1.0, does not report that.
+	NoFlood bool `json:"no_flood,omitempty"`
 	// Fault names the protocol that has found the link unusable: BFD, CFM or LACP.
 	Fault string `json:"fault,omitempty"`
 	// Speaks lists the protocols whose frames the switch itself takes at this port: bfd, cfm, lacp, lldp.
