@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
 	"path/filepath"
@@ -215,8 +216,8 @@ func move(ctx context.Context, v *viewer.Viewer, query url.Values) (viewer.Place
 // sceneAt returns what the findings add to the picture of a time. While the chosen finding holds, the
 // hosts that are marked are its own.
 func (s *Server) sceneAt(t time.Time, query url.Values) (scene picture.Scene) {
-	var all, own []string
-	chosen := false
+	var own []string
+	all, chosen := map[string]bool{}, false
 	for _, f := range slices.Concat(s.findings.read().Findings, s.races.read().Findings) {
 		if !f.holdsAt(t, query.Get("order")) {
 			continue
@@ -226,27 +227,22 @@ func (s *Server) sceneAt(t time.Time, query url.Values) (scene picture.Scene) {
 		}
 		var hurt []string
 		if f.HurtUntil == nil || t.Before(*f.HurtUntil) {
-			hurt = hurtBy(f.Finding)
+			hurt = f.hurt
 		}
-		if all = append(all, hurt...); f.Key == query.Get("finding") {
+		for _, name := range hurt {
+			all[name] = true
+		}
+		if f.Key == query.Get("finding") {
 			scene.Suspects, scene.Culprit, own, chosen = f.Nodes, f.Cause.Node, hurt, true
 		}
 	}
-	if scene.Hurt = reach.SortNames(all); chosen {
-		scene.Hurt = own
+	if scene.Hurt = own; !chosen {
+		scene.Hurt = reach.SortNames(slices.Collect(maps.Keys(all)))
 	}
 	if query.Get("at") == "" {
 		scene.Unheard = s.recorder.read().unheard()
 	}
 	return scene
-}
-
-// hurtBy returns both ends of the connections that a finding broke.
-func hurtBy(f verdict.Finding) (names []string) {
-	for _, impact := range f.Impact {
-		names = append(append(names, impact.From...), impact.To...)
-	}
-	return reach.SortNames(names)
 }
 
 // holdsAt reports whether the finding shows at a time, with the messages of an order applied.

@@ -116,7 +116,7 @@ func WriteReport(ctx context.Context, w io.Writer, source *load.Source, witnesse
 	}
 	for i, f := range report.Findings {
 		s := section{finding: newFinding(f), Number: i + 1}
-		s.Packets = verdict.DescribePrefixes(f.Destinations) // paper has no folds, so all are listed
+		s.Finding, s.Packets = f, verdict.DescribePrefixes(f.Destinations) // paper has no folds, so all are listed
 		if i < maxPictures {
 			if err := s.illustrate(ctx, v, witnesses, pictures); err != nil {
 				return fmt.Errorf("finding %d: %w", s.Number, err)
@@ -192,7 +192,7 @@ func (s *section) illustrate(ctx context.Context, v *viewer.Viewer, witnesses pr
 	if s.Witness.Node != "" {
 		scene, err = v.Witness(ctx, witnesses, s.Witness)
 	}
-	scene.Suspects, scene.Culprit, scene.Hurt = s.Nodes, s.Cause.Node, hurtBy(s.Finding)
+	scene.Suspects, scene.Culprit, scene.Hurt = s.Nodes, s.Cause.Node, s.hurt
 	if s.Kind == verdict.KindLoss {
 		scene.Losses = []picture.Loss{{Nodes: s.Nodes, Share: s.Share}}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"github.com/med/med/internal/verdict/cause"
 	"github.com/med/med/internal/verdict/check"
 	"github.com/med/med/internal/verdict/races"
+	"github.com/med/med/internal/verdict/reach"
 )
 
 // What one answer holds at most of a long list. The page says how many more there are.
@@ -43,12 +45,25 @@ type finding struct {
 	Expiry bool `json:"expiry"`
 	// Barriers are the requests and replies among a race's messages.
 	Barriers []eventlog.Entry `json:"barriers,omitempty"`
+
+	// hurt names both ends of the connections that it broke.
+	hurt []string
 }
 
 func newFinding(f verdict.Finding) finding {
 	shown := finding{Finding: f, Key: cmp.Or(f.ID, verdict.IDOf(&f)), Harms: []string{}, Expiry: strings.HasPrefix(f.Cause.Text, cause.Expired)}
+	hurt := map[string]bool{}
+	shown.Impact = nil
 	for _, impact := range f.Impact {
-		shown.Harm, shown.Harms = phrase.Harm(f), append(shown.Harms, phrase.Impact(impact))
+		for _, name := range slices.Concat(impact.From, impact.To) {
+			hurt[name] = true
+		}
+		shown.Harms = append(shown.Harms, phrase.Impact(impact))
+		impact.From, impact.To = impact.From[:min(len(impact.From), 1)], impact.To[:min(len(impact.To), 2)] // the page needs only a pair to try
+		shown.Impact = append(shown.Impact, impact)
+	}
+	if shown.hurt = reach.SortNames(slices.Collect(maps.Keys(hurt))); len(f.Impact) > 0 {
+		shown.Harm = phrase.Harm(f)
 	}
 	packets := verdict.DescribePrefixes(f.Destinations)
 	shown.Destinations, shown.Packets, shown.DestinationCount = nil, append([]string{}, packets[:min(len(packets), maxDestinations)]...), len(packets)
