@@ -14,7 +14,7 @@ import (
 // shows as packets that have taken more hops than any way has.
 
 // deepest is the number of hops at which counting stops.
-const deepest = step.MaxUncounted
+const deepest = farHops
 
 // depths is what a Live graph keeps to count hops.
 type depths struct {
@@ -99,6 +99,14 @@ func (l *Live) ChangedTies() iter.Seq[Tie] {
 	}
 }
 
+// deepAt returns the packets that may get to a vertex after the most hops.
+func deepAt(v *Vertex) bdd.Set {
+	if len(v.after) > deepest {
+		return v.after[deepest]
+	}
+	return bdd.Empty
+}
+
 // redirect passes on again those of some packets that have come to a step.
 func (l *Live) redirect(s *keptStep, packets bdd.Set) {
 	var edges []*Edge
@@ -125,10 +133,8 @@ func (l *Live) arrive(v *Vertex, hops int) {
 	for len(v.after) <= hops {
 		v.after = append(v.after, bdd.Empty)
 	}
-	if len(v.after) > deepest {
-		set = l.Sets.Minus(set, v.after[deepest]) // which stand for those with fewer hops
-	}
-	if set = l.Sets.Minus(set, v.after[hops]); set == bdd.Empty {
+	// Those with the most hops stand for any with fewer.
+	if set = l.Sets.Minus(l.Sets.Minus(set, deepAt(v)), v.after[hops]); set == bdd.Empty {
 		return
 	}
 	v.after[hops] = l.Sets.Or(v.after[hops], set)
@@ -144,7 +150,7 @@ func (l *Live) arrive(v *Vertex, hops int) {
 // pass sends those of some packets that take an edge to its end.
 func (l *Live) pass(v *Vertex, edge *Edge, set bdd.Set, hops int) {
 	if edge.Why != step.GoesOn {
-		l.suspect = l.suspect || (l.hazard(v, edge.Exit) || Fails(v, edge.Exit)) && l.Sets.Meets(set, edge.May)
+		l.suspect = l.suspect || (Fails(v, edge.Exit) || l.hazard != nil && l.hazard(v, edge.Exit)) && l.Sets.Meets(set, edge.May)
 		return
 	}
 	if !l.linked(v, edge, set) {

@@ -121,6 +121,13 @@ func (g *Graph) farCome() Answer {
 		return nil
 	}
 	far, order := make(Answer, len(g.Vertices)), g.byTable()
+	if g.live != nil && g.live.counting && len(g.live.inlined) == 0 {
+		for i, v := range g.Vertices {
+			far[i] = g.Sets.And(v.Reach, deepAt(v))
+		}
+		g.far = g.goingOn(far.orNil(), order)
+		return g.far
+	}
 	for i, v := range g.Vertices {
 		far[i] = g.Sets.And(v.Reach, g.Possible())
 	}

@@ -82,7 +82,7 @@ type stepHistory struct {
 	affectedBy uint32
 }
 
-// NewLive makes g the live graph of an engine's network, and shows all its packets. A domain that is
+// NewLive makes g the live graph of an engine's network, and follows all its packets. A domain that is
 // not nil limits it to those packets, and must test only bits that no rule rewrites.
 func NewLive(g *Graph, e *engine.Engine, domain []flow.Match) *Live {
 	g.Generalising = step.AddressesToo
@@ -90,8 +90,9 @@ func NewLive(g *Graph, e *engine.Engine, domain []flow.Match) *Live {
 	if g.memory.Tables.Domain = domain; domain != nil {
 		l.domain = symbolic.SetOf(e.Sets, domain...)
 	}
-	l.meetNodes()
-	l.Show(bdd.Full)
+	if l.meetNodes(); !l.Counts() || l.Extend(nil) {
+		l.Show(bdd.Full)
+	}
 	return l
 }
 

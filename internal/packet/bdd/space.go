@@ -36,7 +36,7 @@ var ErrTooLarge = errors.New("the sets of packets are too complex")
 // A Space makes and combines Sets. It is not safe for concurrent use.
 type Space struct {
 	nodes  []node
-	unique []Set // an open-addressed index of nodes, at most half full
+	unique []Set // an open-addressed index of nodes, at most half full; the bits above MaxNodes are a tag
 	memo   []result
 	limit  int
 	depths []depth // of the last variable that each node leads to
@@ -185,15 +185,15 @@ func (s *Space) intern(n node) Set {
 	if n.bits == 1 && n.value == 0 {
 		n = n.flipped()
 	}
-	slot := s.slot(n)
+	slot, tag := s.slot(n)
 	if *slot != Empty {
-		return *slot
+		return *slot % MaxNodes
 	}
 	if len(s.nodes) >= s.limit {
 		panic(ErrTooLarge)
 	}
 	set := Set(len(s.nodes))
-	*slot = set
+	*slot = tag | set
 	s.nodes, s.depths = append(s.nodes, n), append(s.depths, max(depthOf(n.v), s.depths[n.same], s.depths[n.other]))
 	if 2*len(s.nodes) > len(s.unique) {
 		s.grow()
@@ -201,22 +201,35 @@ func (s *Space) intern(n node) Set {
 	return set
 }
 
-// slot returns where n is filed, or where it would be.
-func (s *Space) slot(n node) *Set {
-	mask := uint32(len(s.unique) - 1)
-	for i := hash(n.value*0x9e3779b97f4a7c15>>20+uint64(n.v<<6+n.bits), n.same, n.other); ; i++ {
-		if slot := &s.unique[i&mask]; *slot == Empty || s.nodes[*slot] == n {
-			return slot
+// slot returns where n is filed, or where it would be, and the tag that it is filed with. The tag
+// saves most of the looks at other nodes, each of which would miss the processor's cache.
+func (s *Space) slot(n node) (*Set, Set) {
+	i, mask := n.hash(), uint32(len(s.unique)-1)
+	for tag := tagOf(i); ; i++ {
+		if slot := &s.unique[i&mask]; *slot == Empty || *slot^tag < MaxNodes && s.nodes[*slot%MaxNodes] == n {
+			return slot, tag
 		}
 	}
 }
 
+func (n node) hash() uint32 {
+	return hash(n.value*0x9e3779b97f4a7c15>>20+uint64(n.v<<6+n.bits), n.same, n.other)
+}
+
+func tagOf(hash uint32) Set { return Set(hash) / MaxNodes * MaxNodes }
+
 func (s *Space) grow() {
-	s.unique = make([]Set, 2*len(s.unique))
+	size := 2 * len(s.unique)
+	s.unique, s.memo = table[Set](size), table[result](min(size/2, 1<<20))
+	s.nodes = append(table[node](size/2 + 1)[:0], s.nodes...)
 	for i, n := range s.nodes[2:] {
-		*s.slot(n) = Set(i + 2)
+		at := n.hash()
+		tagged := tagOf(at) | Set(i+2)
+		for s.unique[at&uint32(size-1)] != Empty {
+			at++
+		}
+		s.unique[at&uint32(size-1)] = tagged
 	}
-	s.memo = make([]result, min(len(s.unique)/2, 1<<21))
 }
 
 func hash(salt uint64, a, b Set) uint32 {

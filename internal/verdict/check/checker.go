@@ -184,9 +184,10 @@ func (c *Checker) revive() {
 	for _, f := range c.Open {
 		troubled.Add(c.Engine.Sets, f.packets)
 	}
-	if c.watchOver(troubled); c.live.Counts() {
-		c.live.Extend(c.unknown)
+	if c.live.Counts() { // which has made no view
+		c.live.Show(troubled.Headers(c.Engine.Sets))
 	}
+	c.watchOver(troubled)
 	c.planCollection()
 }
 

@@ -268,8 +268,8 @@ func (x *Explorer) noteLeaving() {
 			if e.End != turnTranslated && e.End != turnAsItIs {
 				continue
 			}
-			if g.Virtual(e.Next.Node) && facts.IsTunnel(e.Next.Node.Ports[e.Next.Port]) {
-				continue // to a chassis that may yet translate them
+			if e.End == turnAsItIs && g.Virtual(e.Next.Node) {
+				continue // maybe to a chassis that may yet translate them
 			}
 			sources := g.Sets.Forget(g.Sets.Sometimes(g.Sets.And(e.May, v.Reach), bdd.Var(flow.EthSrc.Span().Start)), 0, firstOfSource)
 			leaving[e.End] = g.Sets.Or(leaving[e.End], g.Sets.And(sources, having(g.Sets, flow.EthType, v.Packet.Value.Get(flow.EthType).Lo)))
