@@ -168,7 +168,7 @@ func (g *Graph) reset(e *engine.Engine, scope flow.Match, memory *engine.Memory)
 // takeEngine readies the engine for this graph's steps, as others may have used it meanwhile.
 func (g *Graph) takeEngine() {
 	g.Complete()
-	g.Sets.Allow(max(g.Sets.Allowed(), step.BaseNodes+step.NodesPerRule*g.Size))
+	g.Sets.Allow(max(g.Sets.Allowed(), step.BaseNodes+step.NodesPerRule*(g.Size+len(g.Network.Hosts))))
 	if g.Keeper != step.Keeper(g) {
 		g.lookups = g.Resume(g, g.memory)
 	}

@@ -141,8 +141,10 @@ func (l *Live) noteReads(s *keptStep) {
 
 func (l *Live) addReads(s *keptStep, reads *step.Reads, partitions []*table.Partition) {
 	for _, p := range partitions {
-		if !slices.Contains(s.partitions, p) {
-			s.partitions, l.readers[p] = append(s.partitions, p), append(l.readers[p], s)
+		// An inline step reads many partitions, and a shared partition has many readers.
+		known := l.readers[p]
+		if len(known) < len(s.partitions) && !slices.Contains(known, s) || len(known) >= len(s.partitions) && !slices.Contains(s.partitions, p) {
+			s.partitions, l.readers[p] = append(s.partitions, p), append(known, s)
 		}
 	}
 	if reads.OtherNodes && !s.reads.OtherNodes {

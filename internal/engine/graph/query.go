@@ -71,19 +71,31 @@ func (g *Graph) solve(initial bdd.Set, eval func(*Vertex, Answer) bdd.Set) Answe
 // Copies that get to a vertex which avoid picks, if that is not nil, count no further.
 func (g *Graph) Possibly(goal Goal, avoid func(*Vertex) bool) Answer {
 	return g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
-		set := bdd.Empty
 		if avoid != nil && avoid(v) || g.isOpaque(v) {
-			return set
+			return bdd.Empty
 		}
-		for _, edge := range v.Edges {
-			if goal(v, edge.Exit) {
-				set = g.Sets.Or(set, edge.May)
-			} else if edge.To != nil {
-				set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, answer)))
-			}
-		}
-		return set
+		return g.taking(v, goal, answer, func(x *step.Exit) bdd.Set { return x.May })
 	})
+}
+
+// taking returns the packets that take an edge of v which goal picks, or that leads to where answer has them.
+func (g *Graph) taking(v *Vertex, goal Goal, answer Answer, packets func(*step.Exit) bdd.Set) bdd.Set {
+	parts := g.parts[:0]
+	for _, edge := range v.Edges {
+		set := bdd.Empty
+		if goal(v, edge.Exit) {
+			set = packets(edge.Exit)
+		} else if edge.To != nil {
+			set = g.Sets.And(packets(edge.Exit), g.beyond(edge, answer))
+		}
+		if set == bdd.Full {
+			return set
+		} else if set != bdd.Empty {
+			parts = append(parts, set)
+		}
+	}
+	g.parts = parts
+	return g.Sets.OrAll(parts)
 }
 
 // Reaching returns the packets of set that can get to a vertex.
@@ -118,15 +130,7 @@ func (g *Graph) forEveryChoice(initial bdd.Set, goal Goal) Answer {
 		if g.isOpaque(v) {
 			return bdd.Full
 		}
-		set := bdd.Empty
-		for _, edge := range v.Edges {
-			if goal(v, edge.Exit) {
-				set = g.Sets.Or(set, edge.When)
-			} else if edge.To != nil {
-				set = g.Sets.Or(set, g.Sets.And(edge.When, g.beyond(edge, answer)))
-			}
-		}
-		return g.Sets.Always(set, symbolic.FirstChoice)
+		return g.Sets.Always(g.taking(v, goal, answer, func(x *step.Exit) bdd.Set { return x.When }), symbolic.FirstChoice)
 	})
 }
 

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
@@ -24,6 +25,7 @@ type view struct {
 	// Scratch space.
 	edges     []Edge
 	hairpins  []*step.Exit
+	parts     []bdd.Set
 	fresh     []*step.Exit
 	freshTies []step.Tie
 	ways      map[step.Way]int
@@ -153,11 +155,15 @@ func (g *Graph) addEnds(v *Vertex) {
 	}
 	first := len(g.edges)
 	g.edges = append(g.edges, v.Edges...)
-	for _, edge := range g.edgesOf(v) {
+	edges := g.edgesOf(v)
+	for i, edge := range edges {
 		if edge.Why == step.GoesOn && edge.NotFrom != v.Port && edge.NotFrom != step.FromNoPort || within != bdd.Full && !sets.Meets(edge.May, within) {
 			continue
 		}
 		returning := g.Returning(edge.Exit, v.Port)
+		if v.Port == facts.AnyEntry && returning != bdd.Full && floodedAlike(edges, i) {
+			returning = bdd.Empty
+		}
 		if returning != bdd.Empty {
 			g.hairpins = g.AppendHairpins(g.hairpins[:0], edge.Exit, v.Node, sets.And(returning, within))
 			for _, x := range g.hairpins {
@@ -175,6 +181,18 @@ func (g *Graph) addEnds(v *Vertex) {
 		g.edges = append(g.edges, edge)
 	}
 	v.Edges = g.edges[first:len(g.edges):len(g.edges)]
+}
+
+// floodedAlike reports whether an edge's packets are all flooded to a neighbouring edge's port too, and end alike.
+// One of the two copies always leaves. To take out the one that does not would copy the set for each port.
+func floodedAlike(edges []Edge, i int) bool {
+	x := edges[i]
+	for _, y := range edges[max(i-2, 0):min(i+3, len(edges))] {
+		if x.Steering == step.ByFlood && y.Steering == step.ByFlood && y.When == x.When && y.Why == x.Why && y.Excused == x.Excused && y.NotFrom != x.NotFrom && y.NotFrom == y.Out {
+			return true
+		}
+	}
+	return false
 }
 
 // sort puts v into g.order after its successors, and notes a cycle.

@@ -77,8 +77,12 @@ func (s *Shape) Read(span flow.Span) BitString {
 	b := BitString{Value: s.Value.Read(span), Free: s.Free.Read(span)}
 	if !b.Free.IsZero() {
 		b.From = make([]uint16, span.Bits)
+		last := span.Start + span.Bits - 1
 		for i := range b.From {
-			b.From[i] = s.Origin(span.Start + span.Bits - 1 - i)
+			b.From[i] = uint16(last - i)
+		}
+		for i, _ := s.FindMove(span.Start); i < len(s.Moves) && int(s.Moves[i].To) <= last; i++ {
+			b.From[last-int(s.Moves[i].To)] = s.Moves[i].From
 		}
 	}
 	return b
@@ -106,9 +110,11 @@ func (s *Shape) writeMoves(span flow.Span, b BitString, mask flow.Value) {
 			continue
 		}
 		bit := span.Start + span.Bits - 1 - i
-		from := s.Origin(bit)
+		var from uint16
 		if mask.Shr(i).Lo&1 != 0 {
 			from = b.From[i]
+		} else {
+			from = s.Origin(bit)
 		}
 		if int(from) != bit {
 			moves = append(moves, Move{uint16(bit), from})

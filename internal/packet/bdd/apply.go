@@ -30,6 +30,18 @@ func (s *Space) Or(a, b Set) Set {
 	return s.apply(opOr, side{set: a}, side{set: b}, true)
 }
 
+// OrAll returns the union of many sets. It joins them in pairs, which makes far less garbage than
+// adding each to one that grows.
+func (s *Space) OrAll(sets []Set) Set {
+	switch len(sets) {
+	case 0:
+		return Empty
+	case 1:
+		return sets[0]
+	}
+	return s.Or(s.OrAll(sets[:len(sets)/2]), s.OrAll(sets[len(sets)/2:]))
+}
+
 // Minus returns the strings of a that are not in b.
 func (s *Space) Minus(a, b Set) Set { return s.combine(opMinus, side{set: a}, side{set: b}, true) }
 

@@ -211,13 +211,3 @@ func ConnectionsIn(sets *bdd.Space, packets bdd.Set) bdd.Set {
 	return sets.Forget(sets.Sometimes(packets, bdd.Var(flow.TCPSrc.Span().Start)), bdd.Var(flow.EthDst.Span().Start), firstOfService)
 }
 
-// unionOf joins many sets in pairs, which keeps the sets on the way small.
-func unionOf(sets *bdd.Space, all []bdd.Set) bdd.Set {
-	switch len(all) {
-	case 0:
-		return bdd.Empty
-	case 1:
-		return all[0]
-	}
-	return sets.Or(unionOf(sets, all[:len(all)/2]), unionOf(sets, all[len(all)/2:]))
-}

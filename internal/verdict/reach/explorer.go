@@ -245,7 +245,7 @@ func (x *Explorer) hidden() bdd.Set {
 			all = append(all, To(x.g.Sets, addr))
 		}
 	}
-	return unionOf(x.g.Sets, all)
+	return x.g.Sets.OrAll(all)
 }
 
 // strangers returns the outside as a host at each of its gates.

@@ -55,8 +55,8 @@ func (s *Senders) of(f *family) *addressees {
 		}
 	}
 	const groupBit = 1 << 40
-	a := &addressees{hosts: unionOf(sets, hosts), direct: unionOf(sets, direct), services: f.services(sets)}
-	a.gateways = sets.Minus(symbolic.WithField(sets, flow.EthDst, 0, groupBit), unionOf(sets, macs))
+	a := &addressees{hosts: sets.OrAll(hosts), direct: sets.OrAll(direct), services: f.services(sets)}
+	a.gateways = sets.Minus(symbolic.WithField(sets, flow.EthDst, 0, groupBit), sets.OrAll(macs))
 	s.families[f] = a
 	return a
 }
