@@ -55,6 +55,8 @@ type Node struct {
 	// recirculations has the tables that ct returns to. kernel says that the switch uses the kernel's datapath.
 	recirculations []uint8
 	kernel         bool
+	// goesBack says that some rule resubmits to an earlier table.
+	goesBack bool
 	// Layered says that a router has interfaces that lie on others.
 	Layered bool
 	// MixedMTUs says that a router's links have had different MTUs, of which mtu is one.
@@ -169,7 +171,7 @@ func (n *Node) Revision() Revision {
 	r := Revision{
 		live: n.Liveness.grown + n.NonIP.grown, interact: n.CopiesInteract, inPort: n.CopiesInPort,
 		constant: n.constant, typeWritten: !n.Rewritten.Get(flow.EthType).IsZero(),
-		protects: n.Protects, mirrors: n.Mirrors, deep: n.RecirculatesDeeply(),
+		protects: n.Protects, mirrors: n.Mirrors, deep: n.CountsPasses(),
 	}
 	copy(r.connection[:], n.Read[flow.CTState.Span().Start/64:flow.CTTPDst.Span().Start/64+1])
 	return r
@@ -266,6 +268,10 @@ func (f *Facts) learnRule(n *Node, rule *model.Rule) {
 	}
 	f.learnActions(n, rule.Actions)
 	n.datapaths = n.datapaths || entersDatapath(rule)
+	flow.Walk(rule.Actions, func(action flow.Action) {
+		resubmit, ok := action.(flow.Resubmit)
+		n.goesBack = n.goesBack || ok && resubmit.Table < rule.Table
+	})
 }
 
 func entersDatapath(rule *model.Rule) (enters bool) {
@@ -449,3 +455,7 @@ const UserspacePasses = 6
 func (n *Node) RecirculatesDeeply() bool {
 	return len(n.recirculations) > UserspacePasses && !n.kernel && !n.datapaths
 }
+
+// CountsPasses reports whether sets of packets, too, are to have their passes through ct counted. In a
+// pipeline that goes back, as Antrea's does, that would cost more than a check can afford.
+func (n *Node) CountsPasses() bool { return n.RecirculatesDeeply() && !n.goesBack }

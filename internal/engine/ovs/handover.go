@@ -19,7 +19,7 @@ func (r *Pipeline) separable() bool {
 // uncounted reports whether the step leaves it to its caller to count resubmits and passes through ct.
 // A vertex for each count would multiply the graph, and hardly any packet gets near the limits.
 func (r *Pipeline) uncounted() bool {
-	return r.Generalises == step.AddressesToo && r.separable() && !r.Of(r.At.Node).RecirculatesDeeply()
+	return r.Generalises == step.AddressesToo && r.separable() && !r.Of(r.At.Node).CountsPasses()
 }
 
 // assumedDepth is where an uncounted translation is taken to be when it is handed over. If it fails
