@@ -2,6 +2,7 @@ package facts
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/med/med/internal/packet/flow"
 	"github.com/med/med/internal/state/model"
@@ -15,7 +16,7 @@ const rulesPerSlice = 128
 // destination is cut by prefix; any other, at most by Ethernet type.
 func (f *Facts) Slices(scope flow.Match) []flow.Match {
 	f.Complete()
-	var busiest []flow.Match
+	var busiest []destination
 	for _, node := range f.Network.Nodes {
 		if matches := overlapping(node, scope, len(busiest)); len(matches) > len(busiest) {
 			busiest = matches
@@ -24,27 +25,56 @@ func (f *Facts) Slices(scope flow.Match) []flow.Match {
 	return f.cut(nil, scope, busiest)
 }
 
+// destinationWords is how many words of a header hold its Ethernet type and IP destination.
+const destinationWords = 3
+
+// A destination is what a match tests in those words.
+type destination struct{ value, mask [destinationWords]uint64 }
+
+func destinationOf(m flow.Match) (d destination) {
+	for _, t := range m.Terms {
+		if t.Word < destinationWords {
+			d.value[t.Word], d.mask[t.Word] = t.Value, t.Mask
+		}
+	}
+	return d
+}
+
+// halve reorders some matches by a bit, and returns those that allow it to be clear and to be set. It
+// reports false if over a quarter allow both.
+func halve(matches []destination, word int, bit uint64) (low, high []destination, ok bool) {
+	var both []destination
+	for i := range matches {
+		if matches[i].mask[word]&bit == 0 {
+			if both = append(both, matches[i]); 4*len(both) > len(matches) {
+				return nil, nil, false
+			}
+		}
+	}
+	zeros := 0
+	for i := range matches {
+		if matches[i].value[word]&bit == 0 {
+			matches[i], matches[zeros] = matches[zeros], matches[i]
+			zeros++
+		}
+	}
+	return matches[:zeros], append(slices.Clip(matches[zeros:]), both...), true
+}
+
 // cut halves a scope at the first bit of the Ethernet type or an IP destination that most rules test.
-func (f *Facts) cut(cuts []flow.Match, scope flow.Match, matches []flow.Match) []flow.Match {
+func (f *Facts) cut(cuts []flow.Match, scope flow.Match, matches []destination) []flow.Match {
 	if len(matches) <= rulesPerSlice {
 		return append(cuts, scope)
 	}
-	for word := range flow.EthDst.Span().Start / 64 {
-		for open := ^f.Rewritten[word] &^ scope.Term(word).Mask; open != 0; open &^= 1 << (bits.Len64(open) - 1) {
+	for word := range destinationWords {
+		tested := uint64(0)
+		for i := range matches {
+			tested |= matches[i].mask[word]
+		}
+		for open := tested &^ f.Rewritten[word] &^ scope.Term(word).Mask; open != 0; open &^= 1 << (bits.Len64(open) - 1) {
 			bit := uint64(1) << (bits.Len64(open) - 1)
-			var halves [2][]flow.Match
-			for _, m := range matches {
-				t := m.Term(word)
-				if t.Value&bit == 0 {
-					halves[0] = append(halves[0], m)
-				}
-				if t.Mask&bit == 0 || t.Value&bit != 0 {
-					halves[1] = append(halves[1], m)
-				}
-			}
-			if shared := len(halves[0]) + len(halves[1]) - len(matches); 4*shared <= len(matches) {
-				cuts = f.cut(cuts, scope.Fixing(word, bit, 0), halves[0])
-				return f.cut(cuts, scope.Fixing(word, bit, bit), halves[1])
+			if low, high, ok := halve(matches, word, bit); ok {
+				return f.cut(f.cut(cuts, scope.Fixing(word, bit, 0), low), scope.Fixing(word, bit, bit), high)
 			}
 		}
 	}
@@ -60,13 +90,13 @@ const arpBit = uint64(flow.EthARP&^flow.EthIPv4&^flow.EthIPv6) << 48
 
 // overlapping returns the matches of a node's rules that overlap a scope, unless it cannot have
 // more than atLeast, or than one slice takes.
-func overlapping(node *model.Node, scope flow.Match, atLeast int) (matches []flow.Match) {
+func overlapping(node *model.Node, scope flow.Match, atLeast int) (matches []destination) {
 	atLeast = max(atLeast+atLeast/4, rulesPerSlice)
 	if node.Router != nil {
 		for _, table := range node.Router.Tables {
 			if table.Len() > atLeast {
 				for _, route := range table.Overlapping(scope) {
-					matches = append(matches, route.Match)
+					matches = append(matches, destinationOf(route.Match))
 				}
 			}
 		}
@@ -81,7 +111,7 @@ func overlapping(node *model.Node, scope flow.Match, atLeast int) (matches []flo
 	for _, table := range &node.Switch.Tables {
 		if table != nil && size > atLeast {
 			for _, rule := range table.Rules.Overlapping(scope) {
-				matches = append(matches, rule.Match)
+				matches = append(matches, destinationOf(rule.Match))
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
 )
 
 // A Relay plays what lies around the nodes of a network, such as the hosts that answer packets.
@@ -28,6 +29,10 @@ func NewRelayed(g *Graph, e *engine.Engine, domain bdd.Set, relay Relay, inline 
 	l.meetNodes()
 	return l
 }
+
+// Within tells a new graph that every packet which it will look up lies in some scopes. Those must test only
+// bits that no rule rewrites.
+func (l *Live) Within(scopes []flow.Match) { l.memory.Tables.Domain = scopes }
 
 // VertexAt returns the vertex of the packets that come in at a port with one shape.
 func (l *Live) VertexAt(at step.Place) *Vertex {

@@ -185,16 +185,26 @@ func (g *Graph) joined(exits []*step.Exit) []*step.Exit {
 		g.ways = make(map[step.Way]int, len(exits))
 	}
 	kept := exits[:0]
+	var twins map[int][]*step.Exit
 	for _, x := range exits {
 		if i := g.twinOf(x, kept); i >= 0 {
-			twin := kept[i]
-			twin.When, twin.May, twin.Alone = g.Sets.Or(twin.When, x.When), g.Sets.Or(twin.May, x.May), g.Sets.Or(twin.Alone, x.Alone)
+			pool.Put(&twins, i, append(twins[i], x))
 			continue
 		}
 		if g.ways != nil {
 			g.ways[x.Way()] = len(kept)
 		}
 		kept = append(kept, x)
+	}
+	for i := 0; i < len(kept) && twins != nil; i++ {
+		if x := kept[i]; twins[i] != nil {
+			when, alone := []bdd.Set{x.When}, []bdd.Set{x.Alone}
+			for _, twin := range twins[i] {
+				when, alone = append(when, twin.When), append(alone, twin.Alone)
+			}
+			x.When, x.Alone = g.Sets.OrAll(when), g.Sets.OrAll(alone)
+			x.May = g.Sets.Sometimes(x.When, symbolic.FirstChoice)
+		}
 	}
 	return kept
 }

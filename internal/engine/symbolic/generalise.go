@@ -119,8 +119,19 @@ func (s *Shape) Within(sets *bdd.Space, set bdd.Set) (value, unknown flow.Header
 	}
 	var shared, fixed flow.Header
 	sets.Prefix(set, shared[:], fixed[:])
-	for _, m := range s.Moves {
-		fixed[m.To/64] &^= 1 << (63 - m.To%64)
+	if len(s.Moves) > 0 {
+		values, known := shared, fixed // of the variables, and from here on those of the bits
+		for _, m := range s.Moves {
+			bit := uint64(1) << (63 - m.To%64)
+			shared[m.To/64] &^= bit
+			fixed[m.To/64] &^= bit
+			if hasBit(&known, m.From) {
+				setBit(&fixed, m.To)
+			}
+			if hasBit(&values, m.From) {
+				setBit(&shared, m.To)
+			}
+		}
 	}
 	for word, mask := range fixed {
 		value[word] |= shared[word] & mask & unknown[word]

@@ -102,7 +102,8 @@ func (r *Lookup) claim(rules []*model.Rule, key *symbolic.Shape, rest bdd.Set) (
 // meetingRules returns the packets that meet any of the rules, which the classifier has found for
 // key. Most tables are many prefixes of one field, and those are joined at once.
 func (r *Lookup) meetingRules(rules []*model.Rule, key *symbolic.Shape) bdd.Set {
-	set, word := bdd.Empty, -1
+	var others []bdd.Set
+	word := -1
 	r.cubes = r.cubes[:0]
 	for _, rule := range rules {
 		terms := rule.Match.Terms
@@ -110,10 +111,10 @@ func (r *Lookup) meetingRules(rules []*model.Rule, key *symbolic.Shape) bdd.Set 
 			word = terms[0].Word
 			r.cubes = append(r.cubes, bdd.Cube{Value: terms[0].Value & key.Free[word], Mask: terms[0].Mask & key.Free[word]})
 		} else {
-			set = r.Sets.Or(set, r.meetingRule(rule, key))
+			others = append(others, r.meetingRule(rule, key))
 		}
 	}
-	return r.Sets.Or(set, r.Sets.Union(bdd.Var(64*word), r.cubes))
+	return r.Sets.Or(r.Sets.OrAll(others), r.Sets.Union(bdd.Var(64*word), r.cubes))
 }
 
 // alike reports whether one rule can stand for the other. A trace tells uncertain rules apart.

@@ -220,8 +220,8 @@ func tagOf(hash uint32) Set { return Set(hash) / MaxNodes * MaxNodes }
 
 func (s *Space) grow() {
 	size := 2 * len(s.unique)
-	s.unique, s.memo = table[Set](size), table[result](min(size/2, 1<<20))
-	s.nodes = append(table[node](size/2 + 1)[:0], s.nodes...)
+	s.unique, s.memo = make([]Set, size), make([]result, min(size/2, 1<<20))
+	s.nodes = append(make([]node, 0, size/2+1), s.nodes...)
 	for i, n := range s.nodes[2:] {
 		at := n.hash()
 		tagged := tagOf(at) | Set(i+2)

@@ -210,4 +210,3 @@ func forget(sets *bdd.Space, set bdd.Set, f flow.Field) bdd.Set {
 func ConnectionsIn(sets *bdd.Space, packets bdd.Set) bdd.Set {
 	return sets.Forget(sets.Sometimes(packets, bdd.Var(flow.TCPSrc.Span().Start)), bdd.Var(flow.EthDst.Span().Start), firstOfService)
 }
-

@@ -36,6 +36,7 @@ type Explorer struct {
 	// live is nil until it is needed. It was built for setting, and is yet to be told of pending.
 	live    *graph.Live
 	setting setting
+	within  []flow.Match
 	pending []model.Change
 	starts  map[model.Host]*start
 	// gates holds the ports by which packets have left for the outside. It sends its own in by them.
@@ -230,11 +231,42 @@ func (x *Explorer) prepare(wanted bdd.Set, sources []model.Host) {
 			now.domain = g.Sets.Or(now.domain, g.Sets.And(g.Sets.And(wanted, x.destinations(f)), f.services(g.Sets)))
 		}
 	}
-	if x.live == nil || now != x.setting {
+	if x.live == nil || now != x.setting || now.shared && !slices.EqualFunc(x.within, x.addressSpace(), flow.Match.Equal) {
 		x.setting, g.shared, x.pending, x.starts = now, now.shared, nil, map[model.Host]*start{}
 		x.live = graph.NewRelayed(&graph.Graph{}, g.Engine, now.domain, g, now.apart)
+		if x.within = nil; now.shared {
+			x.within = x.addressSpace()
+			x.live.Within(x.within)
+		}
 	}
 	x.catchUp()
+}
+
+// addressSpace returns the packets between the outside and, in each family, a prefix that holds every host.
+// A table's rules for other addresses need not be looked at.
+func (x *Explorer) addressSpace() (scopes []flow.Match) {
+	var prefixes []netip.Prefix
+	for _, everything := range [...]netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		if hosts := x.g.hosts.Within(netip.PrefixFrom(everything, 0)); len(hosts) > 0 {
+			prefix := symbolic.Single(hosts[0].IP.Addr())
+			for !prefix.Contains(hosts[len(hosts)-1].IP.Addr()) {
+				prefix = netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
+			}
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	for _, addr := range x.g.outside {
+		prefixes = append(prefixes, symbolic.Single(addr))
+	}
+	for _, to := range prefixes {
+		for _, from := range prefixes {
+			if m := symbolic.Destined(to); from.Addr().Is4() == to.Addr().Is4() {
+				symbolic.Narrow(&m, from, false)
+				scopes = append(scopes, m)
+			}
+		}
+	}
+	return scopes
 }
 
 // hidden returns the connections to the hosts that the outside has no route to.
