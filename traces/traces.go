@@ -11,7 +11,7 @@ type Event = store.Event
 // A Kind says what an event's Data holds. Kinds keep their numbers in every release.
 type Kind = store.Kind
 
-// The kinds of event. Data that is not OpenFlow or text is JSON, as docs/trace-format.md describes.
+// The kinds of event. Data that is not OpenFlow or text is JSON, as docs/reference/trace-format.md describes.
 const (
 	ToSwitch     = store.ToSwitch     // one OpenFlow message that a switch was sent, as on the wire
 	FromSwitch   = store.FromSwitch   // one OpenFlow message that a switch sent, as on the wire

@@ -33,8 +33,9 @@ func pages(t *testing.T) map[string]string {
 	t.Helper()
 	top, _ := filepath.Glob("../../*.md")
 	docs, _ := filepath.Glob("../../docs/*.md")
+	nested, _ := filepath.Glob("../../docs/*/*.md")
 	texts := map[string]string{}
-	for _, path := range append(top, docs...) {
+	for _, path := range slices.Concat(top, docs, nested) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

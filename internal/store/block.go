@@ -33,7 +33,7 @@ type clock struct {
 	offset, late time.Duration
 }
 
-// An encoder lays out the events of one block, as docs/trace-format.md describes.
+// An encoder lays out the events of one block, as docs/reference/trace-format.md describes.
 type encoder struct {
 	raw      []byte
 	origins  map[origin]uint64

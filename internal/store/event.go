@@ -9,7 +9,7 @@ import (
 // A Kind says what an event's Data holds. Kinds keep their numbers in every release.
 type Kind uint8
 
-// The kinds of event. Data that is not OpenFlow or text is JSON, as docs/trace-format.md describes.
+// The kinds of event. Data that is not OpenFlow or text is JSON, as docs/reference/trace-format.md describes.
 const (
 	ToSwitch     Kind = 1  // one OpenFlow message that a switch was sent, as on the wire
 	FromSwitch   Kind = 2  // one OpenFlow message that a switch sent, as on the wire

@@ -210,7 +210,7 @@ func (e example) run(t *testing.T) debugger.Paths {
 }
 
 func TestEachRowOfTheManualHolds(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/model.md")
+	manual, err := os.ReadFile("../../docs/reference/model.md")
 	if err != nil {
 		t.Fatal(err)
 	}

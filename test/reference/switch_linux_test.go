@@ -210,7 +210,7 @@ func summarise(t *testing.T, paths []debugger.Path) answer {
 	return a
 }
 
-// leftOut matches a bug and a limit of Open vSwitch that docs/model.md names.
+// leftOut matches a bug and a limit of Open vSwitch that docs/reference/model.md names.
 var leftOut = regexp.MustCompile(`Restoring actions: exit|over 64 kB`)
 
 var limitReached = regexp.MustCompile(`over max translation depth|over \d+ resubmit|TTL exception`)

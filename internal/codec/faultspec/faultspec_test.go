@@ -142,7 +142,7 @@ func TestShippedScenarios(t *testing.T) {
 }
 
 func TestTheManualsScenario(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/faults.md")
+	manual, err := os.ReadFile("../../../docs/reference/faults.md")
 	if err != nil {
 		t.Fatal(err)
 	}

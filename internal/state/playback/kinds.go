@@ -40,7 +40,7 @@ const (
 func (o owner) isNode() bool { return o >= ofNode }
 
 // kindOf is the table of the kinds of event. A new kind takes a number in package store, a row here
-// and a line in docs/trace-format.md. A kind from a newer release has no row, and changes nothing.
+// and a line in docs/reference/trace-format.md. A kind from a newer release has no row, and changes nothing.
 func kindOf(kind store.Kind) eventKind {
 	switch kind {
 	case store.ToSwitch:
