@@ -78,6 +78,23 @@ func (g *Graph) Possibly(goal Goal, avoid func(*Vertex) bool) Answer {
 	})
 }
 
+// PossiblyAfter is Possibly, for the copies that have taken an edge which first picks on their way.
+func (g *Graph) PossiblyAfter(first, goal Goal) Answer {
+	rest := g.Possibly(goal, nil)
+	return g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
+		if g.isOpaque(v) {
+			return bdd.Empty
+		}
+		set := g.onward(v, answer)
+		for _, edge := range v.Edges {
+			if edge.To != nil && first(v, edge.Exit) {
+				set = g.Sets.Or(set, g.Sets.And(edge.May, g.beyond(edge, rest)))
+			}
+		}
+		return set
+	})
+}
+
 // taking returns the packets that take an edge of v which goal picks, or that leads to where answer has them.
 func (g *Graph) taking(v *Vertex, goal Goal, answer Answer, packets func(*step.Exit) bdd.Set) bdd.Set {
 	parts := g.parts[:0]

@@ -204,7 +204,11 @@ func (f *netfilter) perform(at site, ops []firewall.Op, p parcel, shown bool, le
 	}
 	var failing *step.Thread
 	switch set, why := f.elements(at.chain, op); {
-	case op.Verb == firewall.Unreadable || op.Verb == firewall.Unsupported:
+	case op.Verb == firewall.Unreadable:
+		// One fault of the dump may be in many chains. It is named alike in all, and the trail has the rule.
+		show(p.Thread)
+		leave(ended(p, step.NotModelled, op.Name+" in the firewall"))
+	case op.Verb == firewall.Unsupported:
 		giveUp(p.Thread, op.Name)
 	case why != "":
 		giveUp(p.Thread, why)

@@ -317,7 +317,7 @@ func (k *kernel) peer(near iface) (iface, bool) {
 			return far, true
 		}
 		if near.PeerName == "" && far.PeerName == "" && far.node != near.node && far.PeerIndex == near.Index &&
-			k.mayBeIn(far.node, near.PeerNamespace) && k.mayBeIn(near.node, far.PeerNamespace) {
+			k.mayLeadTo(near, far) && k.mayLeadTo(far, near) {
 			found = append(found, far)
 		}
 	}
@@ -327,9 +327,12 @@ func (k *kernel) peer(near iface) (iface, bool) {
 	return found[0], true
 }
 
-// mayBeIn says whether a router may be the namespace that ip named, if it named one. A machine's
-// own namespace is saved under the machine's name, whatever ip calls it.
-func (k *kernel) mayBeIn(n *node, namespace string) bool {
-	return namespace == "" || n.local == namespace ||
-		n.isHost() && !slices.ContainsFunc(k.routers, func(r *node) bool { return r.local == namespace })
+// mayLeadTo says whether far may be in the namespace that ip named for the other end of near, if it
+// named one. A machine's own namespace is saved under the machine's name, whatever ip calls it. So that
+// may be meant, on the same machine, or where two machines are namespaces that name each other.
+func (k *kernel) mayLeadTo(near, far iface) bool {
+	namespace := near.PeerNamespace
+	return namespace == "" || far.node.local == namespace ||
+		far.node.isHost() && (far.node.machine == near.node.machine || far.PeerNamespace != "") &&
+			!slices.ContainsFunc(k.routers, func(r *node) bool { return r.local == namespace })
 }

@@ -38,16 +38,21 @@ func Find(known *facts.Facts) (found []Contradiction) {
 			continue
 		}
 		for _, address := range node.Router.Addresses {
-			if !inUse(node, address) {
+			stranded := onBridgePort(node, address)
+			if !stranded && !inUse(node, address) {
 				continue
 			}
 			if tracer == nil {
 				tracer = engine.New(known)
 			}
 			s := subnet{tracer, node, address, node.Router.PortNumbers[address.Link]}
-			if c := s.unserved(); c != nil {
-				found = append(found, *c)
-			} else if c := s.hiddenNeighbours(); c != nil {
+			var c *Contradiction
+			if stranded {
+				c = s.keptByPort()
+			} else if c = s.unserved(); c == nil {
+				c = s.hiddenNeighbours()
+			}
+			if c != nil {
 				found = append(found, *c)
 			}
 		}
@@ -61,6 +66,17 @@ func inUse(node *model.Node, address *routing.Address) bool {
 	link, port := node.Router.Links[address.Link], node.Ports[node.Router.PortNumbers[address.Link]]
 	return address.Link != "lo" && address.Prefix.Addr().IsGlobalUnicast() && !address.Prefix.IsSingleIP() &&
 		(link == nil || link.Master == "" && link.Kind != "vrf") && (port == nil || !port.Dead)
+}
+
+// onBridgePort reports whether an address puts a subnet on a live port of a Linux bridge or of Open vSwitch.
+func onBridgePort(node *model.Node, address *routing.Address) bool {
+	link := node.Router.Links[address.Link]
+	if link == nil || link.Master == "" || link.Down || link.NoCarrier || link.Kind == "openvswitch" ||
+		!address.Prefix.Addr().IsGlobalUnicast() || address.Prefix.IsSingleIP() {
+		return false
+	}
+	master := node.Router.Links[link.Master]
+	return link.Master == "ovs-system" || master != nil && master.Kind == "bridge"
 }
 
 // A subnet is one address of a node, with the port that it is on.
@@ -127,6 +143,24 @@ func (s *subnet) unserved() *Contradiction {
 	}
 	c.Guilty = []trace.Use{{Node: s.node, Use: step.Use{Route: own[0]}}}
 	c.Reason = fmt.Sprintf("%s: %s is on %s, but no ip rule looks up the table that has its route", s.node.Name, whole, s.Link)
+	return c
+}
+
+// keptByPort returns the contradiction of a subnet that is still routed by a bridge's port. The answers
+// to ARP go to the bridge, so the port never learns a neighbour.
+func (s *subnet) keptByPort() *Contradiction {
+	c, _, _ := s.send(s.other())
+	used := routeOf(&c.Path)
+	if used == nil || !slices.Contains(s.connectedRoutes(), used) {
+		return nil
+	}
+	bridge := s.node.Router.Links[s.Link].Master
+	if bridge == "ovs-system" {
+		bridge = "an Open vSwitch bridge"
+	}
+	c.Destinations = []netip.Prefix{s.Prefix.Masked()}
+	c.Reason = fmt.Sprintf("%s:%s is a port of %s, which takes all that it receives, but it has kept %s and its route; move them to the bridge",
+		s.node.Name, s.Link, bridge, s.Prefix)
 	return c
 }
 

@@ -108,7 +108,7 @@ func nearRule(node *model.Node, id uint8, header *flow.Header, decided *model.Ru
 	if demands == nil {
 		demands = []string{fmt.Sprintf("its priority %d is below the %d of the rule that drops", best.Priority, decided.Priority)}
 	}
-	return &NearMiss{verdict.NodeRule{Node: node.Name, Rule: node.DescribeRule(best)}, strings.Join(demands, "; ")}
+	return &NearMiss{trace.NodeRules([]trace.Use{{Node: node, Use: step.Use{Rule: best}}})[0], strings.Join(demands, "; ")}
 }
 
 func carries(rule *model.Rule) bool { return len(rule.Actions) > 0 && !table.IsClause(rule) }

@@ -48,7 +48,7 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 		if losing == nil {
 			losing, unplugged = a.Losing(lost), a.Sets.Or(unplugged, a.forGuests())
 		}
-		misled, meant := a.Possibly(way.sentOn, nil), a.Sets.Minus(a.Sets.Or(a.meant(way), a.forUnreached(way)), unplugged)
+		misled, meant := a.misled(way), a.Sets.Minus(a.Sets.Or(a.meant(way), a.forUnreached(way)), unplugged)
 		all, some := a.AtStarts(func(v *graph.Vertex) bdd.Set {
 			set := a.Sets.And(a.Sets.And(losing[v.Index], misled[v.Index]), meant)
 			if set = a.Sets.And(set, v.Reach); set != bdd.Empty {
@@ -62,6 +62,21 @@ func (a *Assessor) FindDeadEnds(unplugged bdd.Set) {
 			a.ReportEnds(verdict.KindBlackhole, all, way.sentOn)
 		}
 	}
+}
+
+// misled returns the packets that can be sent on and then lost in some way. The want of a route counts
+// only after a node has routed the packet: a switch takes a frame to whichever router its sender chose.
+func (a *Assessor) misled(way deadEnd) graph.Answer {
+	unrouted := func(v *graph.Vertex, exit *step.Exit) bool { return exit.Why == step.NoRoute && way.sentOn(v, exit) }
+	if !a.HasEnd(unrouted) {
+		return a.Possibly(way.sentOn, nil)
+	}
+	misled := a.PossiblyAfter(func(_ *graph.Vertex, exit *step.Exit) bool {
+		return exit.Steering == step.ByIP || exit.Steering == step.ByDefault
+	}, unrouted)
+	otherwise := a.Possibly(func(v *graph.Vertex, exit *step.Exit) bool { return exit.Why != step.NoRoute && way.sentOn(v, exit) }, nil)
+	either, _ := a.AtStarts(func(v *graph.Vertex) bdd.Set { return a.Sets.Or(misled[v.Index], otherwise[v.Index]) })
+	return either
 }
 
 // forGuests returns the packets for the hosts of virtual switches, whose addresses mean nothing to the

@@ -8,6 +8,7 @@ import (
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/state/model"
 	"github.com/med/med/internal/verdict"
+	"github.com/med/med/network"
 )
 
 // A Use is a rule at the node that holds it.
@@ -20,11 +21,19 @@ type Use struct {
 func NodeRules(uses []Use) []verdict.NodeRule {
 	rules := make([]verdict.NodeRule, len(uses))
 	for i, u := range uses {
-		rule, _ := RuleOf(u.Use)
-		rule.Text = u.Node.NamePorts(rule.Text)
+		rule, _ := u.describe()
 		rules[i] = verdict.NodeRule{Node: u.Node.Name, Rule: rule}
 	}
 	return rules
+}
+
+// describe returns the rule or route of a use as users see it, if it has one.
+func (u Use) describe() (network.Rule, bool) {
+	rule, ok := RuleOf(u.Use)
+	if rule.Text = u.Node.NamePorts(rule.Text); u.Rule != nil {
+		rule.Logical = u.Node.OVN().Explain(u.Rule.Cookie)
+	}
+	return rule, ok
 }
 
 // LastUse returns the last rule that a packet met in a hop, if any.

@@ -184,10 +184,7 @@ func DescribeHop(hop engine.Hop) Hop {
 		described.OutPort = new(hop.Node.PortID(hop.Out))
 	}
 	for _, use := range hop.Uses() {
-		if rule, ok := RuleOf(use); ok {
-			if rule.Text = hop.Node.NamePorts(rule.Text); use.Rule != nil {
-				rule.Logical = hop.Node.OVN().Explain(use.Rule.Cookie)
-			}
+		if rule, ok := (Use{hop.Node, use}).describe(); ok {
 			described.Rules = append(described.Rules, rule)
 		}
 		if use.Rival != nil {
