@@ -83,7 +83,7 @@ func DescribePrefixes(prefixes []netip.Prefix) []string {
 	}
 	// A few holes are all named. Many are worth it only where they stand for far more prefixes, as in a default route.
 	const named, mostHoles = 4, 64
-	holes := appendHoles(nil, cover, prefixes, mostHoles+1)
+	holes := appendHoles(nil, cover, prefixes, min(max(named, len(prefixes)/3), mostHoles)+1)
 	if len(holes) <= named && len(holes)+1 < len(prefixes) || len(holes) <= mostHoles && 3*len(holes) < len(prefixes) {
 		return []string{withHoles(cover, holes, named)}
 	}

@@ -1,7 +1,7 @@
 package symbolic
 
 import (
-	"reflect"
+	"slices"
 
 	"github.com/med/med/internal/packet/bdd"
 	"github.com/med/med/internal/packet/flow"
@@ -17,5 +17,6 @@ func Same(sets *bdd.Space, a *Shape, inA flow.Field, b *Shape, inB flow.Field) b
 	if value, known := b.Constant(inB.Span()); known {
 		return a.Having(sets, inA.Span(), value)
 	}
-	return Truth(reflect.DeepEqual(a.Read(inA.Span()), b.Read(inB.Span())))
+	x, y := a.Read(inA.Span()), b.Read(inB.Span())
+	return Truth(x.Value == y.Value && x.Free == y.Free && slices.Equal(x.From, y.From))
 }

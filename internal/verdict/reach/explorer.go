@@ -133,6 +133,7 @@ func (x *Explorer) Learn(changes []model.Change) {
 
 // catchUp tells the graph of the pending changes, and forgets the answers that they may have altered.
 func (x *Explorer) catchUp() {
+	clear(x.g.turns)
 	if len(x.pending) > 0 && x.live.Update(x.pending) {
 		altered := x.live.Upstream()
 		maps.DeleteFunc(x.starts, func(_ model.Host, s *start) bool { return altered[s.v] })

@@ -4,6 +4,7 @@ import (
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
 	"github.com/med/med/internal/engine/graph"
+	"github.com/med/med/internal/engine/pool"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
@@ -22,6 +23,20 @@ type relay struct {
 	unrouted bdd.Set
 	// shared says that sources share their steps, as their addresses are variables.
 	shared bool
+	// turns remembers, for one exploration, what deliver gave. The steps of a switch's ports deliver alike.
+	turns map[deliveryKey][]turn
+}
+
+type deliveryKey struct {
+	delivery
+	reply bool
+}
+
+// A turn is what becomes of some packets of a delivery.
+type turn struct {
+	set  bdd.Set
+	end  step.End
+	next step.Place
 }
 
 // The exits that a relay adds. A turn leads from a first packet to its reply.
@@ -57,7 +72,9 @@ func (r *relay) Revise(at step.Place, exits []*step.Exit) []*step.Exit {
 		}
 		switch d, delivered := deliveryOf(at.Node, x.End, x.Out, x.Steering, x.Next.Packet); {
 		case delivered:
-			r.deliver(d, isReply(at.Packet), add)
+			for _, t := range r.turnsOf(d, isReply(at.Packet)) {
+				add(t.set, t.end, t.next)
+			}
 		case x.Why == step.TunnelEdge: // which may be the right way to anybody but a known host
 			add(r.Sets.Not(r.ForHosts(x.Next.Packet, facts.ByIP)), unfollowed, step.Place{})
 		case x.Name == step.ForAgent && x.Next.Packet.Zero(flow.EthDst.Span()): // OVN asks for a next hop's MAC address
@@ -75,6 +92,15 @@ func (r *relay) Revise(at step.Place, exits []*step.Exit) []*step.Exit {
 
 // Widens picks the turns of shared steps: whose replies they are makes no difference to their way.
 func (r *relay) Widens(x *step.Exit) bool { return r.shared && x.End == turnAtHost }
+
+func (r *relay) turnsOf(d delivery, reply bool) []turn {
+	turns, known := r.turns[deliveryKey{d, reply}]
+	if !known {
+		r.deliver(d, reply, func(set bdd.Set, end step.End, next step.Place) { turns = append(turns, turn{set, end, next}) })
+		pool.Put(&r.turns, deliveryKey{d, reply}, turns)
+	}
+	return turns
+}
 
 // deliver adds the exits of packets that leave the network: to their replies, or to the connection's end.
 func (r *relay) deliver(d delivery, reply bool, add func(bdd.Set, step.End, step.Place)) {
