@@ -28,13 +28,15 @@ type depths struct {
 	// hazard picks the ends that Extend reports, and suspect says that it has met one.
 	hazard  Goal
 	suspect bool
+	cycles
 }
 
 // Counts reports whether the network has virtual switches, so that each Update must be followed by Extend.
 func (l *Live) Counts() bool { return l.counting || slices.ContainsFunc(l.Network.Nodes, l.Virtual) }
 
 // Extend follows the packets that the last update sends where they have not been. It reports whether the
-// update may have made packets meet an end that hazard picks.
+// update may have to do with a loop, or has made packets join those that are watched, or meet an end that
+// hazard picks. It changes the view.
 func (l *Live) Extend(hazard Goal) bool {
 	l.takeEngine()
 	l.hazard, l.suspect, l.deep = hazard, false, l.deep[:0]
@@ -46,6 +48,9 @@ func (l *Live) Extend(hazard Goal) bool {
 		}
 	}
 	for _, s := range l.changed {
+		if len(l.doomed) > 0 {
+			l.climbing = append(l.climbing, s)
+		}
 		if s.at.gathers {
 			l.due[0] = append(l.due[0], seed{s.at, possible})
 		}
@@ -70,18 +75,7 @@ func (l *Live) Extend(hazard Goal) bool {
 			l.arrive(l.queue.pop(), hops)
 		}
 	}
-	return l.suspect
-}
-
-// ExtendsLoop reports whether some of the packets that Extend found to go far can loop. Their sets are
-// rough, and mostly none can. It changes the view.
-func (l *Live) ExtendsLoop() bool {
-	if len(l.deep) == 0 {
-		return false
-	}
-	l.past = false
-	l.show(l.deep)
-	return l.Looping() != nil
+	return l.mayLoop() || l.suspect
 }
 
 // ChangedTies yields the ties in virtual switches whose packets the last update has changed the way of.
@@ -142,6 +136,9 @@ func (l *Live) arrive(v *Vertex, hops int) {
 		l.cover(v, set)
 		v.seen = l.Sets.Or(v.seen, set)
 	}
+	if l.doomed[v.step] != bdd.Empty {
+		l.climbing = append(l.climbing, v.callers...)
+	}
 	for i := range v.step.edges {
 		l.pass(v, &v.step.edges[i], set, hops)
 	}
@@ -158,6 +155,10 @@ func (l *Live) pass(v *Vertex, edge *Edge, set bdd.Set, hops int) {
 	}
 	if set = l.across(*edge, set); set == bdd.Empty {
 		return
+	}
+	l.suspect = l.suspect || l.Sets.Meets(set, edge.To.watched)
+	if l.doomed[edge.To.step] != bdd.Empty {
+		l.climbing = append(l.climbing, v.step)
 	}
 	if edge.isHop(v) {
 		hops = min(hops+1, deepest)

@@ -76,7 +76,7 @@ func (g *Graph) inlineNesting() bool {
 	})
 	// A cycle between logical routers is told as a loop, and not as the limit that ends it.
 	if slices.ContainsFunc(g.Network.Nodes, g.Virtual) {
-		for i, set := range g.Looping() {
+		for i, set := range g.loopingAnywhere() {
 			if g.Virtual(g.Vertices[i].Node) {
 				reaching[i] = g.Sets.Minus(reaching[i], set)
 			}

@@ -10,23 +10,27 @@ import (
 
 // Looping returns the packets of which, for some choice, some copy loops, or nil if none does.
 func (g *Graph) Looping() Answer {
-	if !g.cyclic {
-		return nil
-	}
-	var answer Answer
-	if !g.nests {
-		answer = g.solve(bdd.Full, g.onward)
-	} else if circling := g.circling(); circling == nil {
-		return nil
-	} else {
-		answer = g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
-			return g.Sets.Or(circling[v.Index], g.onward(v, answer))
-		})
-	}
-	if !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return g.Sets.Meets(answer[v.Index], v.Reach) }) {
+	answer := g.loopingAnywhere()
+	if answer == nil || !slices.ContainsFunc(g.Starts, func(v *Vertex) bool { return g.Sets.Meets(answer[v.Index], v.Reach) }) {
 		return nil
 	}
 	return answer
+}
+
+// loopingAnywhere is Looping, even if none of those packets comes from a start.
+func (g *Graph) loopingAnywhere() Answer {
+	if !g.cyclic {
+		return nil
+	} else if !g.nests {
+		return g.solve(bdd.Full, g.onward)
+	}
+	circling := g.circling()
+	if circling == nil {
+		return nil
+	}
+	return g.solve(bdd.Empty, func(v *Vertex, answer Answer) bdd.Set {
+		return g.Sets.Or(circling[v.Index], g.onward(v, answer))
+	})
 }
 
 // circling returns the looping packets among those that have come far, or nil if there are none.

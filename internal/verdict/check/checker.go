@@ -52,7 +52,7 @@ type Checker struct {
 	// live is nil until an update needs it, and again once its garbage was dropped. current asks it.
 	live    *graph.Live
 	current symptom.Assessor
-	// suspect says that the last update may have led packets to what the model cannot follow.
+	// suspect says that the last update may have led packets into a loop, or to what the model cannot follow.
 	suspect bool
 	// collectAt is the size of the engine's Space at which its garbage is dropped.
 	collectAt int

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 
@@ -123,5 +124,31 @@ func equalThoseFromScratch(t *testing.T, networks uint64, change func(s *randomn
 	})
 	if min(seen[verdict.KindLoop], seen[verdict.KindAmbiguous], seen[verdict.KindBlackhole]) < 100 {
 		t.Errorf("too few findings to test much: %v", seen)
+	}
+}
+
+func TestLoopsBetweenDatapathsEqualThoseFromScratch(t *testing.T) {
+	packets, loops := randomnet.Specimens(), 0
+	randomnet.Seeds(t, 40, func(s *randomnet.Network) {
+		c := NewChecker(s.Net, []verdict.Kind{verdict.KindLoop}, nil)
+		c.collectAt = 5000
+		for step, changes := 0, s.AddDatapaths(); step < 40; step, changes = step+1, s.ChangeDatapath() {
+			fresh := NewChecker(s.Net, c.only, nil)
+			if err := cmp.Or(c.Observe(s.T.Context(), cause.Trigger{Changes: changes}), fresh.survey(s.T.Context(), cause.Trigger{Dump: true}, false)); err != nil {
+				s.T.Fatal(err)
+			}
+			for _, entry := range fresh.Engine.Entries() {
+				for _, p := range packets {
+					if got, want := c.affects(verdict.KindLoop, entry, &p), fresh.affects(verdict.KindLoop, entry, &p); got != want {
+						s.T.Fatalf("%v %s: loops is %v, and from scratch %v", entry, ofctl.FormatPacket(&p.Header, ""), got, want)
+					} else if got {
+						loops++
+					}
+				}
+			}
+		}
+	})
+	if loops < 100 {
+		t.Errorf("only %d packets looped, which tests too little", loops)
 	}
 }

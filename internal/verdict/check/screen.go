@@ -10,7 +10,7 @@ import (
 // following its packets from the changed steps alone. Most updates are, and this costs a few steps
 // where a review costs one for every place that leads there.
 func (c *Checker) harmless() bool {
-	if c.suspect || c.live.ChangesWatched() || c.live.ExtendsLoop() {
+	if c.suspect || c.live.ChangesWatched() {
 		return false
 	}
 	a := &c.current
