@@ -19,9 +19,12 @@ import (
 )
 
 const (
-	triangle = "testdata/rehearse/triangle.med" // the link s1:2 - s2:2 is down for 3 s, and the controller makes a loop
+	triangle = "../traces/samples/triangle.med" // the link s1:2 - s2:2 is down for 3 s, and the controller makes a loop
 	ospf     = "testdata/rehearse/ospf.med"     // four routers in a square; r1-r3 flaps, and r1's ECMP stays lost
 	cloud    = "../traces/samples/cloud.med"
+
+	proactive = "../traces/samples/triangle.py"
+	reactive  = "testdata/rehearse/reactive.py"
 )
 
 // A rehearsed is the JSON of med rehearse.
@@ -34,14 +37,14 @@ type rehearsed struct {
 // unhurried keeps what a loaded machine makes last from counting. What stays wrong is reported all the same.
 var unhurried = []string{"--skip-idle", "--longer-than", "1m"}
 
-// rehearse runs med rehearse, with an os-ken application of testdata/rehearse unless that is "".
+// rehearse runs med rehearse, with an os-ken application unless that is "".
 func rehearse(t testing.TB, status int, app string, bug int, args ...string) (report rehearsed) {
 	t.Helper()
 	needsLab(t)
 	args = append([]string{"rehearse", "--json"}, args...)
 	if app != "" {
 		testenv.Programs(t, "osken-manager")
-		args = append(args, "--controller", "127.0.0.1:6653", "--", "env", fmt.Sprint("BUG=", bug), "PYTHONDONTWRITEBYTECODE=1", "osken-manager", "testdata/rehearse/"+app)
+		args = append(args, "--controller", "127.0.0.1:6653", "--", "env", fmt.Sprint("BUG=", bug), "PYTHONDONTWRITEBYTECODE=1", "osken-manager", app)
 	}
 	if err := json.Unmarshal([]byte(wantMed(t, status, args...)), &report); err != nil {
 		t.Fatal(err)
@@ -78,12 +81,12 @@ func writeFile(t testing.TB, name, text string) string {
 func TestARehearsalFailsBeforeTheFixAndPassesAfterIt(t *testing.T) {
 	t.Parallel()
 	kept := filepath.Join(t.TempDir(), "kept.med")
-	report := rehearse(t, 1, "proactive.py", 1, triangle, "--skip-idle", "-o", kept)
+	report := rehearse(t, 1, proactive, 1, triangle, "--skip-idle", "-o", kept)
 	if !slices.Contains(hurt(report.Report), "a1>a2") || report.Findings[0].Cause.Origin != "after link s1:2 - s2:2 down" {
 		t.Errorf("%+v", report)
 	}
 	// The new recording has the outside events too, and none of the old controller's messages is played.
-	wantPrinted(t, strings.Join(rehearse(t, 0, "proactive.py", 0, append(unhurried, kept)...).Notes, "\n"), "played 6 outside events")
+	wantPrinted(t, strings.Join(rehearse(t, 0, proactive, 0, append(unhurried, kept)...).Notes, "\n"), "played 6 outside events")
 }
 
 func TestAReactiveControllerIsGivenPackets(t *testing.T) {
@@ -96,8 +99,8 @@ priority=1,dl_dst=02:00:00:00:00:01,actions=output:1
 priority=1,dl_dst=02:00:00:00:00:02,actions=output:2
 priority=0,actions=controller
 `)
-	rehearse(t, 0, "reactive.py", 0, append(unhurried, source)...)
-	wantHurt(t, rehearse(t, 1, "reactive.py", 1, append(unhurried, source)...), "h1>h2 h2>h1")
+	rehearse(t, 0, reactive, 0, append(unhurried, source)...)
+	wantHurt(t, rehearse(t, 1, reactive, 1, append(unhurried, source)...), "h1>h2 h2>h1")
 }
 
 func TestAControlPlaneThatFailsIsAnError(t *testing.T) {
@@ -229,9 +232,9 @@ func BenchmarkShrink(b *testing.B) {
 		fmt.Fprintf(&change, "%s down\nbarrier\n%[1]s up\nbarrier\n", cmp.Or(link, "s1 port 3"))
 	}
 	incident := filepath.Join(b.TempDir(), "incident.med")
-	rehearse(b, 1, "proactive.py", 2, triangle, "--at", "05:38:24", "--skip-idle", "--apply", writeFile(b, "flaps.txt", change.String()), "-o", incident)
+	rehearse(b, 1, proactive, 2, triangle, "--at", "05:38:24", "--skip-idle", "--apply", writeFile(b, "flaps.txt", change.String()), "-o", incident)
 	for b.Loop() {
-		if report := rehearse(b, 1, "proactive.py", 2, incident, "--shrink"); len(report.Trigger) != 2 || report.Showed != report.Runs {
+		if report := rehearse(b, 1, proactive, 2, incident, "--shrink"); len(report.Trigger) != 2 || report.Showed != report.Runs {
 			b.Fatalf("%+v", report)
 		}
 	}

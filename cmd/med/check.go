@@ -64,10 +64,18 @@ func newCheckCommand() *cobra.Command {
 		Use:     "check SOURCE",
 		Short:   "Say who lost what, when, and by which change",
 		GroupID: groupAsk,
-		Long: `Check follows every packet through every state of the source. It reports connections that
-worked and stopped working, loops, blackholes, states that contradict themselves, and broken
-policies: one finding for each cause, with who was hurt, for how long, what ended it, and a witness
-for "med trace". What it cannot follow is "unknown", by name.
+		Long: `Check follows every packet through every state of the source, and gives one finding for each
+cause. A finding says who was hurt, for how long, what began and ended it, and gives one packet
+to follow with "med trace". Its kind is one of:
+
+  loop        some packet goes round in a circle
+  blackhole   traffic that should arrive is lost, as by a dead link or a missing route
+  blocked     a rule or route drops connections that worked; a policy's "isolate" allows that
+  loss        a fault, samples or counters show packets lost that the tables deliver
+  mismatch    a router's routes contradict what is on its own links
+  policy      a rule of --policy is broken
+  ambiguous   rules of equal priority overlap, and it matters which wins
+  unknown     MED cannot tell for some packets, and says why
 
 Exit status: 0 nothing found, 1 findings, 2 an error, 3 no finding but something unknown.
 

@@ -18,8 +18,12 @@ var tour = []struct{ story, command string }{
 		"info outage.med",
 	},
 	{
-		"Users complained. What broke, when, for which packets, and by which change?\nMED follows every packet through each of the 30,000 states.",
+		"Users complained. Who lost what, when, and by which change?\nMED follows every packet through each of the 30,000 states.",
 		"check outage.med",
+	},
+	{
+		"Since when can one host not reach another, and why?",
+		"reach outage.med 192.0.2.1 192.0.2.9 --since 15:20:08",
 	},
 	{
 		"Here is one packet of the loop, with the rule that it met at each switch and the event that put it there.",
@@ -39,8 +43,8 @@ func newDemoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo [FOLDER]",
 		Short: "Walk through a real outage, recorded on Open vSwitch",
-		Long: `Demo runs MED's commands on recordings that come with it. Given a new FOLDER, it leaves the
-recordings there, for you to go on with.`,
+		Long: `Demo runs MED's commands on recordings that come with it. Given a new FOLDER, it leaves there
+all the samples that the manual's guides use.`,
 		Example: `  med demo
   med demo samples`,
 		Args: wantArgs(0, 1),

@@ -17,15 +17,16 @@ import (
 )
 
 var (
-	fencedBlock = regexp.MustCompile("(?ms)^ *```.*?^ *```")
-	inlineCode  = regexp.MustCompile("`[^`]+`")
-	medLine     = regexp.MustCompile(`(?m)(?:^ *(?:[$#] )?|sudo |&& |\| |-- )med ([a-z-].*)`)
-	shellWord   = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|[^\s'"])+`)
-	shellEnd    = regexp.MustCompile(`^([#|&;<]|2?>)`)
-	fileName    = regexp.MustCompile(`\.(med|pcap|pcapng|gz|ya?ml|json|txt|flows)\b|^[\w-]+/$`)
-	link        = regexp.MustCompile(`\]\(([^):\s]+)\)`)
-	heading     = regexp.MustCompile(`(?m)^#+ (.*)`)
-	notInAnchor = regexp.MustCompile(`[^\pL\d _-]`)
+	fencedBlock  = regexp.MustCompile("(?ms)^ *```.*?^ *```")
+	consoleBlock = regexp.MustCompile("(?ms)^```console$.*?^```")
+	inlineCode   = regexp.MustCompile("`[^`]+`")
+	medLine      = regexp.MustCompile(`(?m)(?:^ *(?:[$#] )?|sudo |&& |\| |-- )med ([a-z-].*)`)
+	shellWord    = regexp.MustCompile(`(?:'[^']*'|"[^"]*"|[^\s'"])+`)
+	shellEnd     = regexp.MustCompile(`^([#|&;<]|2?>)`)
+	fileName     = regexp.MustCompile(`\.(med|pcap|pcapng|gz|ya?ml|json|txt|flows)\b|^[\w-]+/$`)
+	link         = regexp.MustCompile(`\]\(([^):\s]+)\)`)
+	heading      = regexp.MustCompile(`(?m)^#+ (.*)`)
+	notInAnchor  = regexp.MustCompile(`[^\pL\d _-]`)
 )
 
 // pages returns the text of each page of the manual, by its path.
@@ -138,7 +139,7 @@ func enterSamples(t *testing.T, dumps *txtar.Archive) {
 
 // runnable reports whether a command needs nothing but the files that are here, and ends by itself.
 func runnable(cmd *cobra.Command, args []string) bool {
-	if !slices.Contains([]string{"check", "demo", "diff", "import", "info", "log", "races", "show", "tables", "topology", "trace", "version"}, cmd.Name()) ||
+	if !slices.Contains([]string{"check", "demo", "diff", "import", "info", "log", "races", "reach", "show", "tables", "topology", "trace", "version"}, cmd.Name()) ||
 		slices.ContainsFunc([]string{"follow", "live", "confirm", "against"}, cmd.Flags().Changed) {
 		return false
 	}
@@ -160,6 +161,7 @@ func TestExamplesRun(t *testing.T) {
 	}
 	ran := 0
 	for path, page := range pages(t) {
+		page = consoleBlock.ReplaceAllString(page, "") // TestManual in package test runs those
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			enterSamples(t, dumps)
 			folder, _ := os.Getwd()

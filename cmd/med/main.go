@@ -43,9 +43,9 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "med",
 		Short: "A flight recorder and time-travel debugger for OpenFlow switches and Linux routers",
-		Long: `MED records a network, says what broke, when, for which packets and by which change,
-checks a change in every order the switches might apply it, and rebuilds any moment with
-real packets. Start with "med demo".
+		Long: `MED records a network, and says who lost which connections, when, and by which change.
+It checks a change in every order that the switches might apply it, and rebuilds any moment
+with real packets. Start with "med demo".
 
 Exit status: 0 nothing found, 1 findings or differences, 2 an error, 3 no finding but
 something unknown.`,

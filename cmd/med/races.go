@@ -258,7 +258,7 @@ func (p *printer) race(f verdict.Finding) {
 	if len(f.Order) > 1 || len(f.Order) == 1 && describeMessage(f.Order[0]) != describeCause(f.Cause) {
 		p.messages("order", f.Order)
 	} else if len(f.Order) == 1 && len(f.Concurrent) > 1 {
-		p.field("order", "that one first")
+		p.field("order", "the cause applies before the other pending messages")
 	}
 	if f.Fix != "" {
 		p.field("fix", "%s", f.Fix)

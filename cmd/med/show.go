@@ -32,8 +32,9 @@ func newShowCommand() *cobra.Command {
 		Use:     "show SOURCE NODE",
 		GroupID: groupAsk,
 		Short:   "Print a switch's flows or a router's routes at a time",
-		Long: `Print a switch's flows as "ovs-ofctl add-flows" reads them, or a router's routes as
+		Long: `Show prints a switch's flows as "ovs-ofctl add-flows" reads them, or a router's routes as
 "ip route show table all" prints them. A flow that may be gone has a comment above it.
+The flags choose something else to print, such as a router's firewall.
 NODE is a name or a datapath id.
 
 ` + sourceHelp + "\n" + timeHelp,

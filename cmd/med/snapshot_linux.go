@@ -18,10 +18,10 @@ func newSnapshotCommand() *cobra.Command {
 		Use:     "snapshot FOLDER",
 		GroupID: groupRecord,
 		Short:   "Save this machine's switches and routers as a folder of dumps",
-		Long: `Saves the flows, groups, meters, ports and TLV maps of every bridge under OVS_RUNDIR,
-and the routes, rules, addresses, neighbours, nexthops and links of this network namespace
-and of each named one. It saves OVN's databases too, without their secrets, where ovn-nbctl
-and ovn-sbctl would find them. It changes nothing on the machine, and only you can read the files.
+		Long: `Snapshot saves the flows, groups, meters, ports and TLV maps of every bridge under OVS_RUNDIR,
+and the routes, links, neighbours, firewall and sysctls of this network namespace and of each
+named one. It saves OVN's databases and FRR's configuration too, if it finds them, without
+their secrets. It changes nothing on the machine, and only you can read the files.
 
 What cannot be read is named in a warning, now and whenever the snapshot is opened.
 The snapshots of several machines, side by side in one folder, are read as one network.`,

@@ -14,8 +14,8 @@ import (
 
 // Paragraphs for the help of commands that take a SOURCE or a TIME.
 const (
-	sourceHelp = `SOURCE is a trace (.med), a capture (pcap or pcapng, gzipped or not), a dump file or a
-folder of dumps.`
+	sourceHelp = `SOURCE is a trace (.med), a capture (pcap or pcapng), a log, a dump file, a folder of dumps
+or a sosreport, packed or not.`
 	timeHelp = `TIME is RFC 3339, a clock time on the trace's day (15:20:17.3, UTC), +12.5s from the start,
 end-30s, or @123 for just after event 123.`
 )

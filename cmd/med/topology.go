@@ -33,7 +33,8 @@ func newTopologyCommand() *cobra.Command {
 		GroupID: groupAsk,
 		Short:   "Print the links and hosts, as a topology file or a picture",
 		Long: `Print every link and host that holds at some time, as a file that --topology reads, or as
-a picture. Links come from LLDP, patch ports and veth peers; hosts from packet-ins and samples.
+a picture. Links come from LLDP, patch ports and veth peers; hosts from packets, neighbour
+entries, rules and OVN.
 
 ` + sourceHelp,
 		Example: `  med topology capture.pcap > topology.yaml

@@ -43,6 +43,12 @@ func onRouter(routes string, more files, ends, says string) example {
 	return example{dumps, strings.Replace(web, "in_port=1", "in_port=eth0", 1), ends, says}
 }
 
+// filtered is a router with one rule of iptables, which begins with its chain.
+func filtered(table, rule, ends, says string) example {
+	saved := fmt.Sprintf("*%s\n:%s ACCEPT [0:0]\n-A %s\nCOMMIT\n", table, strings.Fields(rule)[0], rule)
+	return onRouter("default dev eth1", files{"a.iptables": saved}, ends, says)
+}
+
 func (e example) with(name, text string) example {
 	e.files[name] = text
 	return e
@@ -168,10 +174,35 @@ var examples = map[string]example{
 	"QoS and policing":                  configuredBy("actions=2", "Port a1; Interface a1", "name: a1; ofport: 1; ingress_policing_rate: 10", "a:2", "policing"),
 	"Firewalls":                         onRouter("default dev eth1", nil, "a:eth1", "firewall"),
 	"Linux bridges":                     onRouter("default dev br0", links("eth0", "eth1;master br0", "eth2;master br0", "br0;;bridge forward_delay 1500"), "a:eth1 a:eth2", "Linux bridge"),
+	"Sysctls":                           onRouter("default dev eth1", nil, "a:eth1", "sysctl"),
 	"A gateway with no known owner": onRouter("default via 10.2.0.1 dev eth1", files{
 		"b.routes": "default dev eth1", "topology.yaml": `links: [["a:eth1", "b:eth0"]]`,
 	}, "b:eth1", "the link's peer (10.2.0.1)"),
 
+	"iptables and nftables": filtered("filter", "FORWARD -p tcp --dport 80 -j REJECT", "dropped", "rejects"),
+	"Sets":                  filtered("filter", "FORWARD -m set --match-set bad src -j DROP", "dropped", "FORWARD").with("a.ipsets", "create bad hash:net\nadd bad 10.0.0.0/8\n"),
+	"Marks":                 filtered("mangle", "PREROUTING -j MARK --set-mark 7", "dropped", "fwmark").with("a.rules", "5: from all fwmark 7 prohibit\n32766: from all lookup main\n"),
+	"NAT on Linux":          filtered("nat", "PREROUTING -j DNAT --to-destination 10.9.0.1", "a:eth1", "nw_dst=10.9.0.1"),
+	"Forwarding":            onRouter("default dev eth1", files{"a.sysctl": "net.ipv4.ip_forward = 0"}, "blackhole", "ip_forward"),
+	"Source checks":         onRouter("default dev eth1; 10.0.0.1 dev eth2", files{"a.sysctl": "net.ipv4.conf.all.rp_filter = 1"}, "dropped", "rp_filter"),
+	"Neighbours": onRouter("default via 10.2.0.1 dev eth1", files{
+		"a.neigh": "10.2.0.1 dev eth1 lladdr 02:00:00:00:00:99 PERMANENT", "topology.yaml": `links: [["a:eth1", "b:eth0"]]`,
+		"b.routes": "default dev eth1", "b.addrs": links("eth0")["a.links"] + "    inet 10.2.0.1/24 scope global eth0\n",
+	}, "blackhole", "02:00:00:00:00:99"),
+	"Ports of Linux bridges": onRouter("default dev br0", links("eth0", "eth1;master br0", "eth2;master br0;bridge_slave state blocking", "br0;;bridge forward_delay 1500"), "a:eth1", ""),
+	"macvlan and ipvlan":     onRouter("default dev mv0", links("eth0", "eth1", "mv0@eth1;;macvlan mode bridge"), "a:eth1", ""),
+	"Linux tunnels":          onRouter("default dev vx0; blackhole 192.0.2.9", links("eth0", "vx0;;vxlan id 5 remote 192.0.2.9 dstport 4789"), "dropped", "underlay"),
+
+	"Random rules":            filtered("filter", "FORWARD -m statistic --mode random --probability 0.5 -j DROP", "dropped a:eth1", ""),
+	"Matches on unseen state": filtered("filter", "FORWARD -m recent --rcheck -j DROP", "a:eth1 dropped", ""),
+	"Packet size": onRouter("default via 10.2.0.1 dev eth1", files{
+		"a.links": links("eth0", "eth1")["a.links"], "topology.yaml": `links: [["a:eth1", "b:eth0"]]`,
+		"b.routes": "default dev eth1", "b.links": strings.Replace(links("eth0", "eth1")["a.links"], "1500", "1400", 1),
+	}, "b:eth1 blackhole", "MTU"),
+
+	"Other matches and targets":           filtered("filter", "FORWARD -j NFQUEUE --queue-num 1", "unknown", "NFQUEUE"),
+	"A set that was not listed":           filtered("filter", "FORWARD -m set --match-set bad src -j DROP", "unknown", "ipset save"),
+	"Other ways through Linux":            onRouter("default dev wg0", links("eth0", "wg0;;wireguard"), "unknown", "wireguard"),
 	"Other actions":                       onSwitch("actions=encap(nsh),2", "", "unknown", "encap"),
 	"Other fields":                        onSwitch("tun_metadata9=1 actions=2", "", "unknown", "tun_metadata9"),
 	"A group that was not dumped":         onSwitch("actions=group:1", "", "unknown", "group 1"),
@@ -229,8 +260,11 @@ func TestEachRowOfTheManualHolds(t *testing.T) {
 			if !ok {
 				t.Fatal("the row has no example")
 			}
-			paths := e.run(t).Paths
-			chosen := slices.ContainsFunc(paths[0].Hops[0].Remarks, func(r debugger.Remark) bool { return choice.MatchString(r.Text) })
+			found := e.run(t)
+			chosen := strings.Contains(strings.Join(found.Notes, "\n"), "a possible choice")
+			for _, path := range found.Paths {
+				chosen = chosen || slices.ContainsFunc(path.Hops[0].Remarks, func(r debugger.Remark) bool { return choice.MatchString(r.Text) })
+			}
 			if chosen != (section == "Choices") || (e.ends == "unknown") != (section == "Unknown") {
 				t.Errorf("the row does not belong under %q", section)
 			}
@@ -278,4 +312,4 @@ func TestOpenFlow10CompletesALaterListOfPorts(t *testing.T) {
 	onSwitch("actions=FLOOD", "", "a:2", "STP_FORWARD").with("a.ports", later).with("a.ports10", strings.Replace(old, "state:      0", "state:      STP_FORWARD", 2)).run(t)
 }
 
-var choice = regexp.MustCompile(`^choice |^a tie`)
+var choice = regexp.MustCompile(`^choice[ :]|^a tie`)

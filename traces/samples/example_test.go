@@ -10,5 +10,5 @@ import (
 // To open a sample, first save it with os.CopyFS.
 func Example() {
 	fmt.Println(fs.Glob(samples.Files, "*"))
-	// Output: [cloud.med outage.med reroute.pcap] <nil>
+	// Output: [change.txt cloud.med dumps gateway gray.med outage.med reroute.pcap triangle.med triangle.py] <nil>
 }

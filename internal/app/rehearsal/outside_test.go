@@ -27,9 +27,9 @@ func outsideEvents(t *testing.T, recording *playback.Recording, since time.Time)
 
 func TestOnlyWhatComesFromOutsideIsPlayed(t *testing.T) {
 	for path, want := range map[string]string{
-		"../../../test/testdata/rehearse/triangle.med": "link s1:2 - s2:2 down; link s1:2 - s2:2 up",
-		"../../../test/testdata/rehearse/ospf.med":     "link r1:r1-r3 - r3:r3-r1 down; link r1:r1-r3 - r3:r3-r1 up",
-		"../../../traces/samples/cloud.med":            "ACL on port group pg_web; ACL on port group pg_db",
+		"../../../traces/samples/triangle.med":     "link s1:2 - s2:2 down; link s1:2 - s2:2 up",
+		"../../../test/testdata/rehearse/ospf.med": "link r1:r1-r3 - r3:r3-r1 down; link r1:r1-r3 - r3:r3-r1 up",
+		"../../../traces/samples/cloud.med":        "ACL on port group pg_web; ACL on port group pg_db",
 	} {
 		source, err := load.Open(t.Context(), path, load.Options{})
 		if err != nil {

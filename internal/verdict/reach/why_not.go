@@ -32,7 +32,7 @@ func nearMiss(leg *Leg) *NearMiss {
 		decided = uses[0].Use
 	}
 	switch {
-	case leg.Fault != nil:
+	case leg.Fault != nil, leg.Why == step.Filtered: // no route would have helped
 		return nil
 	case last.Node.Router != nil:
 		return nearRoute(last.Node, leg.Packet, decided.Route)
