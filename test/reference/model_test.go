@@ -198,7 +198,7 @@ var examples = map[string]example{
 	"Packet size": onRouter("default via 10.2.0.1 dev eth1", files{
 		"a.links": links("eth0", "eth1")["a.links"], "topology.yaml": `links: [["a:eth1", "b:eth0"]]`,
 		"b.routes": "default dev eth1", "b.links": strings.Replace(links("eth0", "eth1")["a.links"], "1500", "1400", 1),
-	}, "b:eth1 blackhole", "MTU"),
+	}, "blackhole b:eth1", "MTU"),
 
 	"Other matches and targets":           filtered("filter", "FORWARD -j NFQUEUE --queue-num 1", "unknown", "NFQUEUE"),
 	"A set that was not listed":           filtered("filter", "FORWARD -m set --match-set bad src -j DROP", "unknown", "ipset save"),
