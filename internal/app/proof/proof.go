@@ -59,7 +59,7 @@ func (p *Prover) Trace(ctx context.Context, state *playback.State, node string, 
 }
 
 func whyNotTried(f verdict.Finding) string {
-	if f.Kind == verdict.KindUnknown || f.Witness.Node == "" {
+	if f.Kind == verdict.KindUnknown || f.Witness.Node == "" || f.If != "" {
 		return "it makes no claim that a packet could prove"
 	}
 	return ""

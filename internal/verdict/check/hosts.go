@@ -27,11 +27,13 @@ type census struct {
 	// blind says that the connections have outgrown a limit, so that only packets are checked.
 	blind bool
 	sets  hostSets
+	// survived holds the obligations whose connections would at some time have outlasted their failures.
+	survived map[*policy.Obligation]bool
 }
 
 func (c *Checker) watchConnections(obligations []policy.Obligation) {
 	if c.connections = outage.New(c.Engine.Facts, c.watch.poll); len(obligations) > 0 {
-		c.connections.Declared = c.declared(obligations)
+		c.connections.Declared, c.survived = c.declared(obligations), map[*policy.Obligation]bool{}
 	}
 }
 
@@ -132,7 +134,7 @@ func (c *Checker) observeConnections(ctx context.Context, t cause.Trigger, updat
 	}
 	if err == nil {
 		c.findContradictions(t)
-		if err = c.enforceConnections(ctx, t); err == nil {
+		if err = cmp.Or(c.enforceConnections(ctx, t), c.enforceSurvival(ctx, t)); err == nil {
 			err = c.correlate(ctx, t)
 		}
 	}

@@ -3,6 +3,7 @@ package failure_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,9 +11,11 @@ import (
 	"testing"
 
 	"github.com/med/med/internal/app/load"
+	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/verdict"
 	"github.com/med/med/internal/verdict/failure"
+	"github.com/med/med/internal/verdict/reach"
 )
 
 // ladder is a row of switches from h0 to h1, in which each is joined to the next by one, two or three
@@ -114,6 +117,29 @@ func TestADaemonMakesItUnknownUnlessNoLinkIsLeft(t *testing.T) {
 			}
 			if got := strings.Join(links, " "); got != want[i] {
 				t.Errorf("at %s, %s: %s", when, kind, got)
+			}
+		}
+	}
+}
+
+func TestConnectionsSurviveFewerLinksThanTheNarrowestPlaceHas(t *testing.T) {
+	from := reach.Source{Name: "h0", Addr: netip.MustParseAddr("192.0.2.10")}
+	to := symbolic.Destined(netip.MustParsePrefix("192.0.2.11/32"))
+	for _, widths := range [][]int{{1}, {2, 3}, {3, 1, 2}, {3, 3}, {4}} {
+		for _, kind := range []string{"ff", "select"} {
+			net, narrowest := ladder(t, widths, kind).Network(), slices.Min(widths)
+			for most := 1; most <= 3; most++ {
+				want, links := verdict.Works, 0
+				if most >= narrowest {
+					want, links = verdict.Fails, narrowest
+				}
+				got, err := failure.Survives(t.Context(), net, from, to, most)
+				if err != nil || got == nil {
+					t.Fatalf("%v %s: %v, %v", widths, kind, got, err)
+				}
+				if got.Result != want || len(got.Cut.Ends) != 2*links {
+					t.Errorf("%v %s, %d down: %s %q, want %s by %d links", widths, kind, most, got.Result, got.Cut.Name, want, links)
+				}
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/med/med/internal/engine/symbolic"
@@ -41,6 +42,14 @@ func (o *Obligation) Connection(hosts []model.Host) (from model.Host, connection
 		symbolic.Narrow(&connections, symbolic.Single(destination.IP.Addr()), true)
 	}
 	return hosts[i], connections, true
+}
+
+// Destinations returns the address that the obligation is for, if it has one.
+func (o *Obligation) Destinations() []netip.Prefix {
+	if to := o.ends[1].IP; to.IsValid() {
+		return []netip.Prefix{symbolic.Single(to.Addr())}
+	}
+	return []netip.Prefix{}
 }
 
 // Isolated returns the connections of a source that an isolate rule means to fail: those whose first

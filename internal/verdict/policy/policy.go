@@ -19,6 +19,10 @@ import (
 // An Obligation is a policy rule for one pair of addresses.
 type Obligation struct {
 	demand
+	// Rule names the rule, and Survives is how many links it asks to be able to lose.
+	Rule     string
+	Survives int
+
 	Site          symptom.Site
 	from, to, via place
 	packets       flow.Match

@@ -31,12 +31,16 @@ const (
 	waypoint demand = "waypoint"
 )
 
+// mostFailures is the most links that a rule may ask to survive, as every set of so many is tried.
+const mostFailures = 3
+
 type policyRule struct {
 	demand
 	line          int
 	from, to, via string
 	packets       string
 	given         ofctl.Packet
+	survives      int
 }
 
 // Read reads a policy file. Its hosts and nodes are looked up when it is checked.
@@ -50,7 +54,10 @@ func Read(path string) (*Policy, error) {
 
 // Parse reads a policy file. An error names the line.
 func Parse(file textfile.File) (*Policy, error) {
-	type terms struct{ From, To, Via, Packets string }
+	type terms struct {
+		From, To, Via, Packets string
+		Survives               int
+	}
 	var items []textfile.Located[struct{ Reach, Isolate, Waypoint *terms }]
 	if err := file.DecodeYAML(&items); err != nil {
 		return nil, err
@@ -65,7 +72,7 @@ func Parse(file textfile.File) (*Policy, error) {
 			if t == nil {
 				continue
 			}
-			rule := policyRule{demand: [...]demand{reach, isolate, waypoint}[i], line: item.Line, from: t.From, to: t.To, via: t.Via, packets: t.Packets}
+			rule := policyRule{demand: [...]demand{reach, isolate, waypoint}[i], line: item.Line, from: t.From, to: t.To, via: t.Via, packets: t.Packets, survives: t.Survives}
 			if err := rule.parse(); err != nil {
 				return nil, file.Errorf(item.Line, "%s: %w", rule.demand, err)
 			}
@@ -86,6 +93,10 @@ func (r *policyRule) parse() (err error) {
 		return errors.New(`it needs "via"`)
 	case r.demand != waypoint && r.via != "":
 		return errors.New(`only a waypoint takes "via"`)
+	case r.demand != reach && r.survives != 0:
+		return errors.New(`only a reach takes "survives"`)
+	case r.survives < 0 || r.survives > mostFailures:
+		return fmt.Errorf(`"survives" is a number of links, up to %d`, mostFailures)
 	case r.packets == "":
 		return nil
 	}
@@ -96,6 +107,9 @@ func (r *policyRule) parse() (err error) {
 		if t.Word >= flow.PipelineWord && t.Word < flow.AnswerWord || r.given.InPort != "" {
 			return errors.New(`"packets" takes only fields that a packet has as it enters; name a port in "from", and a connection's state as ct_next`)
 		}
+	}
+	if _, ok := service(r.given.Given); !ok && r.survives > 0 {
+		return errors.New(`with "survives", "packets" names only a service, as in "tcp,tp_dst=443"`)
 	}
 	if r.given.InPort != "" {
 		return errors.New(`name the input port in "from", as NODE:PORT`)
@@ -111,7 +125,7 @@ func (r *policyRule) String() string {
 	if r.packets != "" {
 		text += " for " + r.packets
 	}
-	return fmt.Sprintf("policy line %d, %s, is broken", r.line, text)
+	return fmt.Sprintf("policy line %d, %s", r.line, text)
 }
 
 // A place is an end of a policy rule. It holds names, so that it serves every state of a network.
@@ -187,7 +201,8 @@ func Resolve(p *Policy, net *model.Network) ([]Obligation, error) {
 }
 
 func (r *policyRule) resolve(facts *facts.Facts) (obligations []Obligation, err error) {
-	net, o := facts.Network, Obligation{demand: r.demand, Site: symptom.Site{Kind: verdict.KindPolicy, Name: r.String()}}
+	net, o := facts.Network, Obligation{demand: r.demand, Rule: r.String(), Survives: r.survives}
+	o.Site = symptom.Site{Kind: verdict.KindPolicy, Name: o.Rule + ", is broken"}
 	o.Site.Policy = &o
 	for i, name := range [...]string{r.from, r.to, r.via} {
 		if p := [...]*place{&o.from, &o.to, &o.via}[i]; name != "" {
