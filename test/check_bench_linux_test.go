@@ -19,9 +19,14 @@ import (
 
 // benchmarkCheck runs the whole process of a check, which must end with a status.
 func benchmarkCheck(b *testing.B, status int, args ...string) {
+	benchmarkMed(b, status, append([]string{"check"}, args...)...)
+}
+
+// benchmarkMed runs the whole process of any command.
+func benchmarkMed(b *testing.B, status int, args ...string) {
 	peak := 0.0
 	for b.Loop() {
-		cmd := medCommand(b, append([]string{"check"}, args...)...)
+		cmd := medCommand(b, args...)
 		if result := runCommand(b, cmd); result.status != status {
 			b.Fatalf("exit status %d, want %d\n%s%s", result.status, status, result.stdout, result.stderr)
 		}

@@ -89,6 +89,15 @@ func TestCheckFindsTheOutagesIncidentsAndNothingElse(t *testing.T) {
 		if len(findings) != len(truth.Incidents) {
 			t.Fatalf("with %q: %+v", flags, findings)
 		}
+		var hurt []string
+		for _, impact := range findings[2].Impact {
+			if slices.Equal(impact.To, []string{"192.0.2.9"}) {
+				hurt = append(hurt, impact.From...)
+			}
+		}
+		if got := strings.ReplaceAll(strings.Join(hurt, " "), "192.0.2", ""); got != ".1 .2 .3 .4 .13 .14 .15 .16" {
+			t.Errorf("the hosts that lose 192.0.2.9 are %s", got)
+		}
 		for i, want := range truth.Incidents {
 			got := findings[i]
 			var cause debugger.Cause
@@ -115,7 +124,8 @@ func TestCheckFindsTheOutagesIncidentsAndNothingElse(t *testing.T) {
 }
 
 func TestWorkingNetworksRaiseNoAlarm(t *testing.T) {
-	for _, source := range []string{"incidents/reroute/capture.pcap", "ovn/snapshot", "sosreport", "cumulus", "faucet/switching.flows", "openshift-sdn"} {
+	for _, source := range []string{"incidents/reroute/capture.pcap", "ovn/snapshot", "sosreport", "cumulus", "faucet/switching.flows", "openshift-sdn",
+		"kubernetes", "evpn"} {
 		wantMed(t, 0, "check", testenv.Corpus(t, source))
 	}
 }
