@@ -182,7 +182,6 @@ func findingsOf(t testing.TB, trace string, args ...string) []verdict.Finding {
 // wantLoss requires just one finding.
 func wantLoss(t testing.TB, trace string, nodes []string, share float64, pattern verdict.Pattern, args ...string) verdict.Finding {
 	t.Helper()
-	t.Log(runMed(t, "check", trace).stdout) //DEBUG
 	findings := findingsOf(t, trace, args...)
 	if len(findings) != 1 || findings[0].Kind != verdict.KindLoss || !slices.Equal(findings[0].Nodes, nodes) ||
 		math.Abs(findings[0].Share-share) > 0.15 || findings[0].Loss.Pattern != pattern {

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"github.com/med/med/internal/app/plain"
@@ -89,6 +90,8 @@ const ballastSize = 24 << 20
 
 func main() {
 	ballast := make([]byte, ballastSize)
+	// A check gives up before it gets near this limit. GOMEMLIMIT overrides it, and without one there is none.
+	_, _ = memlimit.Set(memlimit.WithProvider(memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)))
 	// The first signal asks the command to end in good order; the second ends the process.
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
