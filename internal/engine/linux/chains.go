@@ -18,7 +18,7 @@ const (
 	maxWalkers = 1024
 	// maxRules bounds the rules that are tried in one step.
 	maxRules = 1 << 26
-	// A chain with more rules than longChain is indexed, and summarised the first time that it is met.
+	// A chain with more rules than longChain is indexed. Outside NAT it is summarised the first time that it is met.
 	longChain = 24
 )
 
@@ -72,6 +72,9 @@ func (l *outcomes) add(r *step.Run, o outcome) {
 			return
 		}
 		l.byHash[key] = append(l.byHash[key], len(l.list))
+	}
+	if len(l.list) == cap(l.list) { // append grows a long list by too little
+		l.list = slices.Grow(l.list, len(l.list)+1)
 	}
 	l.list = append(l.list, o)
 }

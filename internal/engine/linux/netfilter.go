@@ -21,6 +21,8 @@ type netfilter struct {
 	// seen gathers what the chain that is being summarised has read.
 	seen    dependence
 	excused []outcome
+	// inNAT says that the base chain that is being run is one of NAT.
+	inNAT bool
 }
 
 // A transit is what the kernel knows of packets on their way through a node, besides their header.

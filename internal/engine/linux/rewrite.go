@@ -98,7 +98,7 @@ func (f *netfilter) translate(op *firewall.Op, p parcel, leave func(outcome)) {
 	f.setAddress(op, p.Thread, firewall.Address(side, p.ipv6), addresses, func(t *step.Thread) {
 		var moved *step.Thread
 		if ports := &op.Data[1]; *ports != firewall.Any {
-			moving := f.WithPorts(t)
+			moving := f.translatable(t)
 			if ports.First != ports.Last { // a port that is in the range stays
 				f.assume(step.TranslationRange, "")
 				moving = f.Sets.Minus(moving, fieldWithin(f.Sets, t.Packet, &firewall.Key{Field: firewall.Port(side)}, ports))
@@ -113,6 +113,17 @@ func (f *netfilter) translate(op *firewall.Op, p parcel, leave func(outcome)) {
 			}
 		}
 	})
+}
+
+// translatable returns the packets whose ports NAT can change. A later fragment has none, so no real
+// packet is one and has a port as well. Those headers are counted in: a rule for a port takes them
+// too, and to set them apart would double what comes of each backend.
+func (f *netfilter) translatable(t *step.Thread) bdd.Set {
+	numbered := bdd.Empty
+	for _, port := range [...]flow.Field{flow.TCPDst, flow.UDPDst, flow.SCTPDst} {
+		numbered = f.Sets.Or(numbered, t.Packet.MeetingAny(f.Sets, port.Info().Needs.Ways()))
+	}
+	return f.Sets.Or(f.WithPorts(t), f.Sets.Minus(numbered, t.Packet.Having(f.Sets, flow.TCPDst.Span(), flow.Value{})))
 }
 
 // ownAddress returns the address that masquerading or redirection uses.

@@ -106,19 +106,18 @@ type question struct {
 // all the packets of their shape, so that other ports, routes and callers need only take their share.
 func (f *netfilter) call(chain *model.Section, p parcel, depth int) []outcome {
 	if depth == 0 {
-		f.tried, f.seen = 0, dependence{}
+		f.tried, f.seen, f.inNAT = 0, dependence{}, chain.Chain.NAT
 	}
 	if f.Concrete {
 		return f.walk(chain, p, depth)
 	}
-	const often = 3
 	key := chainOf{f.At.Node.Router.Firewall, chain}
 	known, hash := f.chains[key], p.Packet.Hash()
 	if known == nil {
 		known = &chainMemory{}
 		pool.Put(&f.chains, key, known)
 	}
-	if len(chain.Lines) <= longChain && known.visits[hash] < often {
+	if known.visits[hash] < f.walksBeforeSummary(chain) {
 		pool.Put(&known.visits, hash, known.visits[hash]+1)
 		return f.walk(chain, p, depth)
 	}
@@ -132,6 +131,18 @@ func (f *netfilter) call(chain *model.Section, p parcel, depth int) []outcome {
 	filed := summaryKey{hash, known.reads.of(p.view)}
 	pool.Put(&known.summaries, filed, append(known.summaries[filed], s))
 	return f.share(s, p)
+}
+
+// walksBeforeSummary returns how often a chain is walked for just the packets at hand. A summary of NAT
+// has a header for each backend, and most callers need few of those, so it seldom pays.
+func (f *netfilter) walksBeforeSummary(chain *model.Section) int {
+	switch {
+	case f.inNAT:
+		return 12
+	case len(chain.Lines) <= longChain:
+		return 3
+	}
+	return 0
 }
 
 func (f *netfilter) answersAlike(s *summary, p parcel) bool {
@@ -148,7 +159,9 @@ func (f *netfilter) summarise(chain *model.Section, p parcel, depth int) *summar
 	outer := f.seen
 	f.seen = dependence{}
 	s := &summary{packet: new(*p.Packet)}
-	for _, o := range f.walk(chain, parcel{f.Fork(p.Thread, bdd.Full), p.transit}, depth) {
+	walked := f.walk(chain, parcel{f.Fork(p.Thread, bdd.Full), p.transit}, depth)
+	s.results = make([]result, 0, len(walked))
+	for _, o := range walked {
 		r := result{set: o.Set, verdict: o.verdict, end: o.end}
 		r.changes = tracking{exempt: o.exempt && !p.exempt, snat: o.verdict == firewall.SNAT && o.snat, dnat: o.verdict == firewall.DNAT && o.dnat}
 		if o.verdict != firewall.Drop && !o.Packet.Equal(p.Packet) {
