@@ -96,6 +96,26 @@ var hostSettings = map[string]struct{ script, want string }{
 		ip -n r2 neigh add proxy 10.0.0.9 dev up0; setting r2 ipv4/neigh/up0/proxy_delay 0
 		works; save; med trace d r1 $PING`,
 		`path 1 of 1: delivered(?s:.*)r2 +in up0, out lan`},
+	"spanning tree blocks one of two cables": {`
+		cable r1 up1 10.0.1.1/24 r2 up1 10.0.1.2/24
+		for n in r1 r2; do
+			ip -n $n link add br0 up type bridge stp_state 1 forward_delay 200
+			for port in lan up0 up1; do ip -n $n addr flush dev $port; ip -n $n link set $port master br0; done
+		done
+		states() { for n in r1 r2; do ip -n $n -d link; done | grep -c "bridge_slave state $1"; }
+		until [ $(states forwarding) = 5 ]; do sleep 0.1; done
+		states blocking; save; med check d`,
+		`^1\nNo findings`},
+	"the clock is behind the trace": {`
+		recording true; med import r.med --offset r.med=1h -o ahead.med >/dev/null; mv ahead.med r.med; rm log
+		recording 'ip -n r2 route add 10.2.0.2 via 10.0.0.1; sleep 0.3; ip -n r2 route del 10.2.0.2; logged "route del 10.2.0.2"'
+		cat log; med check r.med || true`,
+		`the clock is \S+ behind the trace(?s:.*)loop at r1, r2, from \S+ to \S+ \((\d{3}[\d.]*ms|[1-9][\d.]*s)\)`},
+	"a lab keeps a wrong neighbour": {`
+		works; ip -n r2 neigh replace 10.2.0.2 lladdr 02:00:00:00:00:01 dev lan nud permanent; fails
+		med snapshot d --machine m --netns h1 --netns r1 --netns r2 --netns h2 >/dev/null; rm -f d/m.*
+		med emulate d -- sh -c 'med exec h1 ping -qnc1 -W20 10.2.0.1; med exec h1 ping -qnc1 -W0.3 10.2.0.2; true'`,
+		`10.2.0.1 ping statistics.*\n1 packets transmitted, 1 received(?s:.*)10.2.0.2 ping statistics.*\n1 packets transmitted, 0 received`},
 	"IPv6 preference": {`
 		ip -n r1 -6 route add 2001:db8:2::/64 dev lan pref low; ip -n r1 -6 route append 2001:db8:2::/64 dev up0 pref high
 		route6; save; med trace d r1 $PING6`,
@@ -113,7 +133,7 @@ var hostSettings = map[string]struct{ script, want string }{
 
 func TestHostSettingsAgreeWithTheKernel(t *testing.T) {
 	testenv.Root(t)
-	testenv.Programs(t, "ip", "ping", "unshare", "timeout")
+	testenv.Programs(t, "ip", "ping", "unshare", "timeout", "ovs-vswitchd")
 	for name, c := range hostSettings {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
