@@ -32,6 +32,12 @@ type recordRig struct {
 func newRecordRig(t *testing.T) *recordRig {
 	t.Helper()
 	t.Parallel()
+	return anotherRecordRig(t)
+}
+
+// anotherRecordRig is for a test that is already parallel.
+func anotherRecordRig(t *testing.T) *recordRig {
+	t.Helper()
 	ns := netnstest.New(t, "record")
 	return &recordRig{ovstest.StartIn(t, ns.Namespace, ovs.Dummy), ns, filepath.Join(t.TempDir(), "t.med"), t, nil}
 }

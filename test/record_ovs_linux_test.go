@@ -220,3 +220,25 @@ func TestRecordBridgesLinksAndARestart(t *testing.T) {
 		t.Errorf("the tunnel's options: %v", tunnel)
 	}
 }
+
+func TestRecordKeepsTheExtensionsOfATunnel(t *testing.T) {
+	t.Parallel()
+	both := filepath.Join(t.TempDir(), "both.med")
+	merge := []string{"import", "-o", both}
+	for i := 1; i <= 2; i++ {
+		r := anotherRecordRig(t)
+		r.Vsctl("set", "open", ".", fmt.Sprint("external_ids:hostname=hv", i), fmt.Sprint("external_ids:ovn-encap-ip=192.0.2.", i))
+		r.AddBridge("br0", strings.Fields(fmt.Sprint(`-- add-port br0 vm -- set interface vm type=dummy ofport_request=1
+			-- add-port br0 t -- set interface t type=vxlan ofport_request=2 options:exts=gbp options:remote_ip=192.0.2.`, 3-i))...)
+		r.Appctl("netdev-dummy/set-admin-state", "vm", "up")
+		r.OfctlInput("in_port=1,actions=set_field:7->tun_gbp_id,output:2\nin_port=2,tun_gbp_id=7,actions=output:1\n", "add-flows", "br0", "-")
+		recorder := r.record("--ovs", "--machine", fmt.Sprint("hv", i))
+		r.caughtUp("br0")
+		recorder.stop()
+		merge = append(merge, r.trace)
+	}
+	wantMed(t, 0, merge...)
+	if out := wantMed(t, 0, "trace", both, "hv1/br0", "in_port=1,ip"); !strings.Contains(out, "hv2/br0: left by edge port 1") {
+		t.Errorf("the group's id did not cross the tunnel:\n%s", out)
+	}
+}
