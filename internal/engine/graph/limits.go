@@ -6,6 +6,7 @@ import (
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/packet/bdd"
+	"github.com/med/med/internal/packet/flow"
 )
 
 // Open vSwitch drops every copy of a packet that nests too deep. Steps that are shared know neither
@@ -128,8 +129,9 @@ func (g *Graph) farCome() Answer {
 		g.far = g.goingOn(far.orNil(), order)
 		return g.far
 	}
+	returning := g.mayGoBack(order)
 	for i, v := range g.Vertices {
-		far[i] = g.Sets.And(v.Reach, g.Possible())
+		far[i] = g.Sets.And(g.Sets.And(v.Reach, returning[i]), g.Possible())
 	}
 	for range farHops {
 		further := make(Answer, len(far))
@@ -140,8 +142,9 @@ func (g *Graph) farCome() Answer {
 			}
 			for _, v := range order {
 				for i := 0; i < len(v.Edges) && from[v.Index] != bdd.Empty; i++ {
-					if edge := v.Edges[i]; edge.To != nil && edge.isHop(v) == hops {
-						further[edge.To.Index] = g.Sets.Or(further[edge.To.Index], g.across(edge, from[v.Index]))
+					if edge := v.Edges[i]; edge.To != nil && edge.isHop(v) == hops && g.Sets.Meets(edge.assigns, returning[edge.To.Index]) {
+						set := g.Sets.And(g.across(edge, from[v.Index]), returning[edge.To.Index])
+						further[edge.To.Index] = g.Sets.Or(further[edge.To.Index], set)
 					}
 				}
 			}
@@ -152,8 +155,36 @@ func (g *Graph) farCome() Answer {
 		}
 		far = further
 	}
-	g.far = g.goingOn(far, order)
+	if far != nil {
+		g.far = g.goingOn(g.Flow(far), order)
+	}
 	return g.far
+}
+
+// mayGoBack returns, by their registers alone, the packets that may yet go to an earlier table or another
+// node, or else far. The others are near the end of their way, as most of those in a virtual switch are.
+func (g *Graph) mayGoBack(order []*Vertex) Answer {
+	answer, ahead := make(Answer, len(order)), make([]int, len(order))
+	for _, v := range slices.Backward(order) {
+		parts := g.parts[:0]
+		for _, edge := range v.Edges {
+			if edge.To == nil {
+				continue
+			}
+			set := bdd.Full
+			if edge.To.stage() > v.stage() {
+				ahead[v.Index] = max(ahead[v.Index], ahead[edge.To.Index]+int(symbolic.Truth(edge.isHop(v))))
+				set = g.Sets.Exists(g.Sets.And(answer[edge.To.Index], edge.assigns), edge.forgets)
+			}
+			if set != bdd.Empty {
+				parts = append(parts, g.Sets.And(g.Sets.Forget(edge.passes, 0, 64*flow.PipelineWord), set))
+			}
+		}
+		if g.parts, answer[v.Index] = parts, g.Sets.Forget(g.Sets.OrAll(parts), 0, 64*flow.PipelineWord); ahead[v.Index] >= farHops/2 {
+			answer[v.Index] = bdd.Full
+		}
+	}
+	return answer
 }
 
 // goingOn empties the vertices from which no way of farHops leads, and returns nil if that is all.
