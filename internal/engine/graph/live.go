@@ -5,6 +5,7 @@ import (
 
 	"github.com/med/med/internal/engine"
 	"github.com/med/med/internal/engine/facts"
+	"github.com/med/med/internal/engine/pool"
 	"github.com/med/med/internal/engine/step"
 	"github.com/med/med/internal/engine/symbolic"
 	"github.com/med/med/internal/engine/table"
@@ -75,6 +76,8 @@ type stepHistory struct {
 	revised     uint32
 	edgesBefore []Edge
 	changed     bdd.Set
+	// restarted is the last update that emptied the steps beyond it, so that any of its edges may have changed.
+	restarted uint32
 	// stale holds the packets that it is yet to be taken again for.
 	stale bdd.Set
 	// affected holds, as of an update, the packets that get from here to a changed step.
@@ -313,17 +316,27 @@ func (l *Live) Affected() (packets bdd.Set) {
 	return packets
 }
 
-// Diverts reports whether the last update changed what becomes of some packet that a step used to
-// deliver or send on. Steps of virtual switches count only if that is asked for.
+// Diverts reports whether some packet no longer takes an edge by which a step delivered it or sent it on
+// before the last update. Steps of virtual switches count only if that is asked for.
 func (l *Live) Diverts(virtualToo bool) bool {
-	for _, s := range l.changed {
-		if !virtualToo && l.Virtual(s.at.Node) {
+	return slices.ContainsFunc(l.changed, func(s *keptStep) bool { return (virtualToo || !l.Virtual(s.at.Node)) && l.diverts(s) })
+}
+
+func (l *Live) diverts(s *keptStep) bool {
+	var now map[step.Way]bdd.Set
+	changed := s.changed
+	if l.Virtual(s.at.Node) { // where only connections count
+		changed = l.Sets.And(l.Sets.And(changed, s.at.seen), s.at.Packet.Meeting(l.Sets, symbolic.Matching(flow.EthDst, 0, 1<<40).Terms))
+	}
+	for _, old := range s.edgesBefore {
+		if old.To == nil && !old.Arrives() || !l.Sets.Meets(old.May, changed) {
 			continue
 		}
-		for _, edge := range s.edgesBefore {
-			if (edge.To != nil || edge.Arrives()) && l.Sets.Meets(edge.May, s.changed) {
-				return true
-			}
+		for i := 0; i < len(s.edges) && len(now) < len(s.edges); i++ {
+			pool.Put(&now, s.edges[i].Way(), s.edges[i].When)
+		}
+		if s.restarted == l.revision || !l.Sets.Covers(now[old.Way()], l.Sets.And(old.When, changed)) {
+			return true
 		}
 	}
 	return false

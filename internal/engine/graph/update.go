@@ -227,6 +227,7 @@ func (l *Live) restart(node *model.Node) {
 	}
 	for _, s := range steps {
 		if l.expire(s, bdd.Full); emptied && !s.at.Resume.Active && !s.at.gathers {
+			s.restarted = l.revision
 			l.noteChanged(s, s.covered)
 		}
 	}
