@@ -2,16 +2,24 @@ package test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/med/med/debugger"
+	"github.com/med/med/internal/packet/flow"
+	"github.com/med/med/internal/state/model"
+	"github.com/med/med/internal/state/playback"
 	"github.com/med/med/internal/testkit/dumptest"
 	"github.com/med/med/internal/testkit/ovntest"
 	"github.com/med/med/internal/testkit/ovstest"
+	"github.com/med/med/internal/verdict/cause"
+	"github.com/med/med/internal/verdict/check"
 	"github.com/med/med/network"
 )
 
@@ -128,4 +136,39 @@ func BenchmarkLoadAndTraceGeneratedOVN(b *testing.B) {
 
 func BenchmarkCheckGeneratedOVN(b *testing.B) {
 	benchmarkAtOVNSizes(b, func(b *testing.B, folder string) { benchmarkCheck(b, 0, folder) })
+}
+
+// BenchmarkUpdateGeneratedOVN opens a port to one VM after another, as ovn-controller does for an ACL.
+func BenchmarkUpdateGeneratedOVN(b *testing.B) {
+	for _, flows := range []int{5_000, 50_000} {
+		b.Run(fmt.Sprint(flows, " flows"), func(b *testing.B) {
+			net := (*playback.State)(dumptest.Load(b, generatedOVN(b, flows, 20))).Network()
+			node, checker := net.Nodes[0], check.NewChecker(net, nil, nil)
+			var times []time.Duration
+			observe := func(rule flow.Rule) {
+				began := time.Now()
+				changes, err := node.Apply(&flow.FlowMod{Rule: rule, OutPort: flow.PortAny, OutGroup: flow.GroupAny}, model.Origin{})
+				if err = errors.Join(err, checker.Observe(b.Context(), cause.Trigger{Changes: changes})); err != nil || len(changes) != 1 {
+					b.Fatal(changes, err)
+				}
+				times = append(times, time.Since(began))
+			}
+			var allowing []flow.Rule
+			for rule := range node.Switch.All() {
+				if port, _ := rule.Match.Get(flow.TCPDst); port.Lo == 443 && len(allowing) < 100 {
+					allowing = append(allowing, rule.Rule)
+				}
+			}
+			for port := uint64(8000); b.Loop(); port++ {
+				for _, rule := range allowing {
+					rule.Match.Terms = slices.Clone(rule.Match.Terms)
+					rule.Match.SetExact(flow.TCPDst, flow.Uint(port))
+					observe(rule)
+				}
+			}
+			slices.Sort(times)
+			b.ReportMetric(float64(times[len(times)/2].Microseconds())/1000, "ms/update")
+			b.ReportMetric(times[len(times)-1].Seconds(), "s-for-the-first")
+		})
+	}
 }

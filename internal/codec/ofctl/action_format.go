@@ -9,9 +9,6 @@ import (
 	"github.com/med/med/internal/packet/flow"
 )
 
-// FormatAction prints one action.
-func FormatAction(a flow.Action) string { return string(appendAction(nil, a)) }
-
 // FormatActions prints a list of actions; an empty one is "drop".
 func FormatActions(actions []flow.Action) string { return string(appendActions(nil, actions)) }
 

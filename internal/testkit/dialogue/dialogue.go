@@ -21,7 +21,7 @@ import (
 
 // A Dialogue is a controller's channels, with an event each millisecond. An event's xid is its id.
 type Dialogue struct {
-	T        *testing.T
+	T        testing.TB
 	Log      []store.Event
 	Now      time.Time
 	requests map[string][]func() // the answers that each switch owes
@@ -117,7 +117,7 @@ func (d *Dialogue) Play(script string) {
 }
 
 // New returns an empty dialogue, at a fixed time.
-func New(t *testing.T) *Dialogue {
+func New(t testing.TB) *Dialogue {
 	return &Dialogue{T: t, Now: time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC), requests: map[string][]func(){}}
 }
 
