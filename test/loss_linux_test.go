@@ -319,6 +319,7 @@ func TestLossOnATunnelBetweenTwoMachines(t *testing.T) {
 		for _, r := range recordings {
 			awaitSampling(t, r.trace, 2)
 		}
+		time.Sleep(1500 * time.Millisecond) // what a switch loses so soon after its last change does not count
 		g.sendPaced(300, func() { g.ns["h1"].Run("ping", "-c1", "-W5", "10.2.0.2") })
 		for _, r := range recordings {
 			r.stop()

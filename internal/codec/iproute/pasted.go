@@ -105,7 +105,7 @@ func continues(kind Kind, item, next string, full, indented bool) bool {
 		return false
 	}
 	lacksLink := strings.Contains(item, " via") && !strings.Contains(item, " dev ") && !strings.Contains(next, "via ")
-	return wantsMore && !(routeStart.MatchString(next) && strings.Contains(next, " via ")) || lacksLink || !routeStart.MatchString(next)
+	return wantsMore && !strings.Contains(next, " via ") || lacksLink || !routeStart.MatchString(next)
 }
 
 // InTable moves to a table the routes that name none, as ip prints those of a table that it was asked for.

@@ -201,13 +201,18 @@ func (j *Injection) keep(expiry time.Time) {
 		case <-j.entry.Halted():
 			reason = ReasonHalted
 		case <-time.After(min(renewEvery, turn, time.Until(*j.until.Load()))):
-			switch now := time.Now(); {
-			case now.After(expiry) && expiry.Before(*j.until.Load()):
+			switch {
+			case j.lapsed(expiry):
 				reason = ReasonLapsed
-			case now.After(*j.until.Load()):
+			case time.Now().After(*j.until.Load()):
 				reason = ReasonTime
 			default:
-				expiry, err = j.renew()
+				var next time.Time
+				if next, err = j.renew(); j.lapsed(expiry) { // it was frozen while it renewed
+					reason = ReasonLapsed
+				} else {
+					expiry = next
+				}
 			}
 		}
 	}
@@ -216,6 +221,13 @@ func (j *Injection) keep(expiry time.Time) {
 		ended = expiry
 	}
 	j.finish(ended, cmp.Or(reason, "its lease could not be renewed"), err)
+}
+
+// lapsed reports whether a lease has run out before its fault was to end. The kernel's clock is coarse,
+// and may have ended it a little early.
+func (j *Injection) lapsed(expiry time.Time) bool {
+	const tick = 20 * time.Millisecond
+	return time.Until(expiry) < tick && expiry.Before(*j.until.Load())
 }
 
 func (j *Injection) finish(ended time.Time, reason string, err error) {
