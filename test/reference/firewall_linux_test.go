@@ -35,6 +35,7 @@ type host struct {
 	device      string   // the kind of that device
 	links       []string // those with the three subnets
 	tag         string   // what frames of the third subnet carry, as part of a packet
+	filters     bool     // it has a firewall
 	loaded      []string // all that the firewall's tools were given
 
 	wire   int   // a packet socket in outside
@@ -131,7 +132,7 @@ func (h *host) awaitCarriers() {
 		// Asking for one link makes the kernel handle its pending event at once.
 		ask := []string{"link show eth1", "link show eth2", "link show eth3", "link show eth4"}
 		shown := h.outside.IP(ask...) + h.ns.IP(append(ask, "link show "+h.links[2], "route show table all type local")...)
-		if strings.Count(shown, "state UP") == 9 && strings.Count(shown, "local fd00") == 3 {
+		if strings.Count(shown, "state UP")+strings.Count(shown, "state UNKNOWN") == 9 && strings.Count(shown, "local fd00") == 3 {
 			return
 		} else if time.Now().After(deadline) {
 			h.Fatalf("the links did not settle:\n%s", shown)
@@ -176,6 +177,7 @@ func (h *host) setStack() {
 
 func (h *host) addFirewall() {
 	var nft []string
+	h.filters = true
 	useIPTables, useNFT, suffix := !h.oneIn(3), h.oneIn(2), h.word("-nft", "-nft", "-legacy")
 	for i, f := range families {
 		m := ruleMaker{dice: h.dice, family: f, links: h.links}
@@ -240,7 +242,7 @@ func (h *host) dump() *replay.State {
 		files["r.ipsets"] = h.run(nil, "ipset", "list")
 	}
 	// Some releases of nft leave a chain's devices out of their JSON.
-	if !saved("r.iptables") && !strings.Contains(strings.Join(h.loaded, ""), "netdev") && h.oneIn(2) {
+	if h.filters && !saved("r.iptables") && !strings.Contains(strings.Join(h.loaded, ""), "netdev") && h.oneIn(2) {
 		files["r.nft"] = h.run(nil, "nft", "-j", "list", "ruleset")
 	}
 	dumptest.Save(h, folder, files)
@@ -291,7 +293,7 @@ func (h *host) parse(text string) *flow.Header {
 func (h *host) send(in string, header *flow.Header, token []byte) {
 	data, err := frame.Build(header, token)
 	h.must(err)
-	if protocol := header.Get(flow.IPProto).Lo; protocol == flow.ProtoICMP || protocol == flow.ProtoICMPv6 { // all pings have one id
+	if protocol := header.Get(flow.IPProto).Lo; h.filters && (protocol == flow.ProtoICMP || protocol == flow.ProtoICMPv6) { // all pings have one id
 		h.must(h.ns.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
 	}
 	for index, name := range h.ports {

@@ -113,7 +113,8 @@ func (b bridge) callsIPTables(ipv6 bool) bool {
 
 // switchFrames passes frames up or on, by their MAC addresses.
 func (b bridge) switchFrames(t *step.Thread, way transit, from *routing.Link) {
-	up, across := b.Split(t, b.Sets.Or(b.addressedTo(t, b.Name), b.forUppers(t)))
+	// The bridge knows its own addresses only in its own VLANs.
+	up, across := b.Split(t, b.Sets.And(b.Sets.Or(b.addressedTo(t, b.Name), b.forUppers(t)), b.member(t, b.Name, false)))
 	if across != nil && way.prerouted {
 		b.forward(across, &way, from)
 	} else if across != nil {

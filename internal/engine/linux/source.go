@@ -35,7 +35,9 @@ func (r *Router) sourceless(t *step.Thread, ipv6 bool) bdd.Set {
 // checkSource ends the packets whose source the kernel does not accept, and returns the others.
 func (r *Router) checkSource(t *step.Thread, l lookup) *step.Thread {
 	settings := r.At.Node.Router.Sysctls()
-	if t = discard(r.Run, t, r.martians(t, l), "a martian source: one that is zero, loopback, multicast, broadcast or the router's own"); t == nil {
+	martians := bdd.Empty
+	r.byReverseVRF(t, l, func(t *step.Thread, l lookup) { martians = r.Sets.Or(martians, r.Sets.And(t.Set, r.martians(t, l))) })
+	if t = discard(r.Run, t, martians, "a martian source: one that is zero, loopback, multicast, broadcast or the router's own"); t == nil {
 		return nil
 	}
 	mode := settings.Greatest(false, l.in, "rp_filter")
@@ -44,16 +46,39 @@ func (r *Router) checkSource(t *step.Thread, l lookup) *step.Thread {
 	}
 	r.ReadInPort = true
 	good, lenient := r.sourceless(t, false), mode == 2 && r.addressOn(l.in, netip.Addr{}, false).IsValid()
-	r.reversePath(t, l, firewall.Src, settings.Greatest(false, l.in, "src_valid_mark") != 0, func(set bdd.Set, effect routed) {
-		if (effect.kind == routing.Unicast || effect.kind == routing.Local) && (lenient || leavesBy(effect, l.in)) {
-			good = r.Sets.Or(good, set)
-		}
+	r.byReverseVRF(t, l, func(t *step.Thread, l lookup) {
+		r.reversePath(t, l, firewall.Src, settings.Greatest(false, l.in, "src_valid_mark") != 0, func(set bdd.Set, effect routed) {
+			if (effect.kind == routing.Unicast || effect.kind == routing.Local) && (lenient || leavesBy(effect, l.in)) {
+				good = r.Sets.Or(good, set)
+			}
+		})
 	})
 	name := "rp_filter: the way back to the source is not by " + l.in
 	if lenient {
 		name = "rp_filter: there is no route back to the source"
 	}
 	return finish(r.Run, t, r.Sets.Not(good), step.End{Why: step.Filtered, Name: name})
+}
+
+// byReverseVRF divides packets by the VRF in which the way back is looked up. For those that come in
+// outside any, that is the VRF of the link that they leave by.
+func (r *Router) byReverseVRF(t *step.Thread, l lookup, do func(*step.Thread, lookup)) {
+	rest := t.Set
+	if l.vrf == nil && !l.ipv6 && len(facts.LinksWhere(r.At.Node, func(link *routing.Link) bool { return link.Kind == "vrf" })) > 0 {
+		r.route(r.Fork(t, t.Set), lookup{in: l.in, found: func(leaked *step.Thread, effect routed) {
+			if back := l; effect.kind == routing.Unicast && len(effect.hops) > 0 {
+				if back.vrf = vrfOf(r.At.Node, effect.hops[0].Link); back.vrf != nil {
+					rest = r.Sets.Minus(rest, leaked.Set)
+					do(r.Fork(t, leaked.Set), back)
+				}
+			}
+		}})
+	}
+	if rest == t.Set {
+		do(t, l)
+	} else if rest != bdd.Empty {
+		do(r.Fork(t, rest), l)
+	}
 }
 
 func leavesBy(effect routed, link string) bool {
@@ -72,12 +97,12 @@ func (r *Router) martians(t *step.Thread, l lookup) bdd.Set {
 		case src.IsLoopback():
 			return symbolic.Truth(l.in != "lo" && (l.ipv6 || node.Router.Sysctls().Greatest(false, l.in, "route_localnet") == 0))
 		default:
-			return symbolic.Truth(src.IsMulticast() || src == everyone || checksOwn && r.isOwn(src, l.vrf))
+			return symbolic.Truth(src.IsMulticast() || src == everyone || checksOwn && r.isOwn(src, l))
 		}
 	}
 	set := bdd.Empty
 	for i := 0; i < len(node.Router.Addresses) && checksOwn && len(r.Network.Hosts) > 0; i++ {
-		if own := node.Router.Addresses[i].Prefix.Addr(); own.Is4() && r.isHost(own) && r.isOwn(own, l.vrf) {
+		if own := node.Router.Addresses[i].Prefix.Addr(); own.Is4() && r.isHost(own) && r.isOwn(own, l) {
 			set = r.Sets.Or(set, t.Packet.Having(r.Sets, span, valueOf(own)))
 		}
 	}
@@ -90,12 +115,18 @@ func (r *Router) isHost(addr netip.Addr) bool {
 	return len(r.HostIndex.By[facts.ByIP].Overlapping(symbolic.Destined(symbolic.Single(addr)))) > 0
 }
 
-// isOwn reports whether the router has a local route for just this address.
-func (r *Router) isOwn(addr netip.Addr, vrf *routing.Link) bool {
-	id := uint32(routing.TableLocal)
-	if vrf != nil {
-		id = vrf.Table
+// isOwn reports whether a lookup finds a local route for just this address. In a VRF it still tries the
+// table local first, unless that rule was moved.
+func (r *Router) isOwn(addr netip.Addr, l lookup) bool {
+	if l.vrf == nil {
+		return r.isLocalIn(routing.TableLocal, addr)
 	}
+	rules := r.policy(l)
+	first := slices.IndexFunc(rules, func(rule routing.Rule) bool { return !rule.IPv6 && (rule.L3mdev || rule.Table == routing.TableLocal) })
+	return r.isLocalIn(l.vrf.Table, addr) || first >= 0 && !rules[first].L3mdev && r.isLocalIn(routing.TableLocal, addr)
+}
+
+func (r *Router) isLocalIn(id uint32, addr netip.Addr) bool {
 	if table := r.At.Node.Router.Tables[id]; table != nil {
 		for route := range table.Exactly(symbolic.Destined(symbolic.Single(addr))) {
 			if route.Type == routing.Local {
