@@ -3,6 +3,7 @@ package reference
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -401,10 +402,22 @@ func spellPaths(paths debugger.Paths) (text string) {
 
 func TestRandomFirewallsAgreeWithTheKernel(t *testing.T) {
 	testenv.Programs(t, "iptables-nft-restore", "iptables-legacy-restore", "nft", "ipset")
-	const perSeed = 400
-	overSeeds(t, 4000, perSeed, []string{"delivered", "dropped", "choices", "the host", "translated"}, func(t *testing.T, d dice, counts tally) {
-		h := newHost(t, d, d.word("veth", "veth", "bridge", "macvlan"))
-		h.addFirewall()
-		h.compare(perSeed, counts)
-	})
+	overSeeds(t, 4000, packetsPerFirewall, []string{"delivered", "dropped", "choices", "the host", "translated"}, compareFirewall)
+}
+
+// These seeds show a NAT that changes nothing, nets of an ipset that hide wider ones, and a masquerade
+// toward the router's own address.
+func TestRareFirewallsAgreeWithTheKernel(t *testing.T) {
+	testenv.Programs(t, "iptables-nft-restore", "iptables-legacy-restore", "nft", "ipset")
+	for _, seed := range []uint64{11, 14, 40, 123} {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { compareFirewall(t, dice{rand.New(rand.NewPCG(seed, 0))}, tally{}) })
+	}
+}
+
+const packetsPerFirewall = 400
+
+func compareFirewall(t *testing.T, d dice, counts tally) {
+	h := newHost(t, d, d.word("veth", "veth", "bridge", "macvlan"))
+	h.addFirewall()
+	h.compare(packetsPerFirewall, counts)
 }

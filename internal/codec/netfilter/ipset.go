@@ -101,6 +101,13 @@ func lowerIPSet(s *firewall.Section) (*firewall.Set, error) {
 			set.Unreadable = b.ops[0].Name
 		}
 	}
+	if slices.Equal(set.Dimensions, []string{"net", "iface"}) { // the narrowest net hides the wider ones, whatever its interface
+		var hiding []firewall.Element
+		for _, e := range set.Elements {
+			hiding = append(hiding, firewall.Element{Except: true, Ranges: []firewall.Range{e.Ranges[0], {Name: "*"}}})
+		}
+		set.Elements = append(hiding, set.Elements...)
+	}
 	if slices.ContainsFunc(set.Elements, func(e firewall.Element) bool { return e.Except }) { // the narrowest decides
 		slices.SortStableFunc(set.Elements, func(a, b firewall.Element) int {
 			return slices.CompareFunc(b.Ranges, a.Ranges, func(x, y firewall.Range) int {

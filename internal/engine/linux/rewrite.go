@@ -94,7 +94,10 @@ func (f *netfilter) translate(op *firewall.Op, p parcel, leave func(outcome)) {
 		leave(outcome{parcel: p, verdict: firewall.Continue})
 		return
 	}
-	p.snat, p.dnat = p.snat || side == firewall.Src, p.dnat || side == firewall.Dst
+	// The kernel does not count a translation that changes nothing.
+	if !isWithin(p.Packet, firewall.Address(side, p.ipv6), &addresses) || !isWithin(p.Packet, firewall.Port(side), &op.Data[1]) {
+		p.snat, p.dnat = p.snat || side == firewall.Src, p.dnat || side == firewall.Dst
+	}
 	f.setAddress(op, p.Thread, firewall.Address(side, p.ipv6), addresses, func(t *step.Thread) {
 		var moved *step.Thread
 		if ports := &op.Data[1]; *ports != firewall.Any {
@@ -113,6 +116,12 @@ func (f *netfilter) translate(op *firewall.Op, p parcel, leave func(outcome)) {
 			}
 		}
 	})
+}
+
+// isWithin reports whether a range is any value, or just the constant that a field has.
+func isWithin(packet *symbolic.Shape, field flow.Field, r *firewall.Range) bool {
+	value, known := packet.Constant(field.Span())
+	return *r == firewall.Any || known && value == r.First && value == r.Last
 }
 
 // translatable returns the packets whose ports NAT can change. A later fragment has none, so no real

@@ -171,7 +171,9 @@ func (r *Router) addressOn(link string, toward netip.Addr, ipv6 bool) (picked ne
 func (r *Router) sourceFor(t *step.Thread, hop routing.Hop, ipv6 bool) netip.Addr {
 	toward := hop.Via
 	if dst, given := t.Packet.Constant(firewall.Address(firewall.Dst, ipv6).Span()); given && (!toward.IsValid() || ipv6) {
-		toward = addressOf(dst, ipv6)
+		if toward = addressOf(dst, ipv6); ipv6 && r.isLocalIn(routing.TableLocal, toward) {
+			return toward // the first rule of RFC 6724
+		}
 	}
 	if own := r.addressOn(hop.Link, toward, ipv6); own.IsValid() {
 		return own
