@@ -124,7 +124,7 @@ func TestCheckFindsTheOutagesIncidentsAndNothingElse(t *testing.T) {
 }
 
 func TestWorkingNetworksRaiseNoAlarm(t *testing.T) {
-	for _, source := range []string{"incidents/reroute/capture.pcap", "ovn/snapshot", "sosreport", "cumulus", "faucet/switching.flows", "openshift-sdn",
+	for _, source := range []string{"incidents/reroute/capture.pcap", "ovn", "sosreport", "cumulus", "faucet/switching.flows", "openshift-sdn",
 		"kubernetes", "evpn"} {
 		wantMed(t, 0, "check", testenv.Corpus(t, source))
 	}

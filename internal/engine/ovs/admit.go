@@ -28,7 +28,7 @@ func (r *Pipeline) admit(t *step.Thread, do func(*step.Thread)) {
 		r.Keep(t)
 		return
 	}
-	if r.Of(r.At.Node).Mirrors {
+	if r.Concrete || r.Of(r.At.Node).Mirrors { // for one packet the facts would cost most
 		mirrored := r.ports.comingFrom(t, func(port *model.Port) bool { return port.Interface.MirrorIn != "" })
 		if copied, _ := r.Split(r.Fork(t, t.Set), mirrored); copied != nil {
 			r.ports.mirror(copied)

@@ -65,8 +65,11 @@ func (r *Pipeline) lookupKey(key *symbolic.Shape, withInPort bool) *symbolic.Sha
 
 // lookup leaves the claims on some packets on their stack, and returns the packets that meet no rule.
 func (r *Pipeline) lookup(key *symbolic.Shape, id uint8, packets bdd.Set) (missed bdd.Set) {
-	matched := r.Of(r.At.Node).Matched[id]
-	readsInPort := matched != nil && !matched.Get(flow.InPort).IsZero()
+	readsInPort := r.Concrete // for one packet the facts would cost most
+	if !readsInPort {
+		matched := r.Of(r.At.Node).Matched[id]
+		readsInPort = matched != nil && !matched.Get(flow.InPort).IsZero()
+	}
 	key, r.ReadInPort = r.lookupKey(key, readsInPort), r.ReadInPort || readsInPort
 	flows := r.At.Node.Switch.Tables[id]
 	switch {

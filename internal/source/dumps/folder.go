@@ -25,7 +25,9 @@ type folder struct {
 	// manifest is a snapshot's own, or what a sosreport says of the same things.
 	manifest snapshot.Manifest
 	// tolerant says that a failed command is to be expected, as sos tries every OpenFlow version.
-	tolerant   bool
+	tolerant bool
+	// unnamed says that no file has the name of a dump, so that they were known by what they hold.
+	unnamed    bool
 	modified   time.Time // of its newest dump
 	nodes      []*node
 	byName     map[nodeKey]*node
@@ -79,6 +81,14 @@ func survey(path string, o *Options) (*source, error) {
 		if err := s.addMachine(path, top); err != nil {
 			return nil, err
 		}
+	}
+	if slices.ContainsFunc(s.folders, func(f *folder) bool { return !f.unnamed }) { // the others hold notes, not machines
+		s.folders = slices.DeleteFunc(s.folders, func(f *folder) bool {
+			if f.unnamed {
+				s.warnf("%s: ignored: no file in it is named as a dump", f.path)
+			}
+			return f.unnamed
+		})
 	}
 	if len(s.folders) == 0 {
 		return nil, fmt.Errorf("%s %w", path, ErrNoDumps)
@@ -181,7 +191,7 @@ func (s *source) readFolder(path string) (f *folder, below []string, err error) 
 	}
 	if named == nil && below == nil && s.folders == nil && len(s.Others) == 0 || named == nil && s.byContent {
 		f.readAnyDumps(unnamed)
-		s.byContent = f.holdsDumps()
+		s.byContent, f.unnamed = f.holdsDumps(), true
 		return f, below, nil
 	}
 	for _, p := range unnamed {
