@@ -100,7 +100,11 @@ priority=1,dl_dst=02:00:00:00:00:02,actions=output:2
 priority=0,actions=controller
 `)
 	rehearse(t, 0, reactive, 0, append(unhurried, source)...)
-	wantHurt(t, rehearse(t, 1, reactive, 1, append(unhurried, source)...), "h1>h2 h2>h1")
+	// The first drop rule may keep the other host's packet from the controller, and then there is no second.
+	report := rehearse(t, 1, reactive, 1, append(unhurried, source)...)
+	if got := strings.Join(hurt(report.Report), " "); !slices.Contains([]string{"h1>h2 h2>h1", "h1>h2", "h2>h1"}, got) {
+		t.Errorf("hurt: %q\n%+v", got, report)
+	}
 }
 
 func TestAControlPlaneThatFailsIsAnError(t *testing.T) {
